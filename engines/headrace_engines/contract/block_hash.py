@@ -9,6 +9,8 @@ import struct
 from collections.abc import Sequence
 from hashlib import blake2b
 
+from .engine_pb2 import Submit
+
 _DIGEST_BYTES = 16
 _EMPTY = blake2b(digest_size=_DIGEST_BYTES)
 
@@ -17,6 +19,15 @@ def root_hash(cache_salt: str = "", adapter: str = "", media_digests: Sequence[s
     """The parent of a stream's first block: all that its keys depend on, beside its tokens."""
     identity = json.dumps([cache_salt, adapter, list(media_digests)]).encode()
     return blake2b(identity, digest_size=_DIGEST_BYTES, person=b"root").digest()
+
+
+def root_hash_of(submit: Submit) -> bytes:
+    digests = [media_digest(each.data) for each in submit.media]
+    return root_hash(submit.cache_salt, submit.adapter.digest, digests)
+
+
+def media_digest(data: bytes) -> str:
+    return blake2b(data, digest_size=_DIGEST_BYTES, person=b"media").hexdigest()
 
 
 def block_hash(parent: bytes, token_ids: Sequence[int]) -> bytes:

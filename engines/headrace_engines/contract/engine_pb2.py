@@ -24,43 +24,51 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&headrace_engines/contract/engine.proto\x12\x12headrace.engine.v1\"\x11\n\x0f\x44\x65scribeRequest\"\xb5\x02\n\x0b\x44\x65scription\x12\x18\n\x10\x63ontract_version\x18\x01 \x01(\r\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\x14\n\x0c\x63ompute_path\x18\x03 \x01(\t\x12-\n\x08\x66\x65\x61tures\x18\x04 \x03(\x0e\x32\x1b.headrace.engine.v1.Feature\x12\x12\n\nvocab_size\x18\x05 \x01(\r\x12\x15\n\rmax_model_len\x18\x06 \x01(\r\x12\x14\n\x0cmax_num_seqs\x18\x07 \x01(\r\x12\x12\n\nblock_size\x18\x08 \x01(\r\x12\x14\n\x0ctotal_blocks\x18\t \x01(\r\x12\x14\n\x0cweight_bytes\x18\n \x01(\x04\x12\x16\n\x0ekv_cache_bytes\x18\x0b \x01(\x04\x12\x1e\n\x16max_num_batched_tokens\x18\x0c \x01(\r\"G\n\x08\x43ommands\x12+\n\x07submits\x18\x01 \x03(\x0b\x32\x1a.headrace.engine.v1.Submit\x12\x0e\n\x06\x61\x62orts\x18\x02 \x03(\x04\"\xdd\x02\n\x06Submit\x12\x11\n\tstream_id\x18\x01 \x01(\x04\x12\x18\n\x10prompt_token_ids\x18\x02 \x03(\r\x12\x1b\n\x13generated_token_ids\x18\x03 \x03(\r\x12.\n\x08sampling\x18\x04 \x01(\x0b\x32\x1c.headrace.engine.v1.Sampling\x12\x12\n\ncache_salt\x18\x05 \x01(\t\x12\x10\n\x08priority\x18\x06 \x01(\x12\x12\x19\n\x0ctop_logprobs\x18\x07 \x01(\rH\x00\x88\x01\x01\x12,\n\x07grammar\x18\x08 \x01(\x0b\x32\x1b.headrace.engine.v1.Grammar\x12\x0f\n\x07\x61\x64\x61pter\x18\t \x01(\t\x12(\n\x05media\x18\n \x03(\x0b\x32\x19.headrace.engine.v1.Media\x12\x1e\n\x16kv_transfer_parameters\x18\x0b \x01(\x0c\x42\x0f\n\r_top_logprobs\"\xeb\x01\n\x08Sampling\x12\x12\n\nmax_tokens\x18\x01 \x01(\r\x12\x12\n\nmin_tokens\x18\x02 \x01(\r\x12\x16\n\x0estop_token_ids\x18\x03 \x03(\r\x12\x13\n\x0btemperature\x18\x04 \x01(\x01\x12\r\n\x05top_p\x18\x05 \x01(\x01\x12\r\n\x05top_k\x18\x06 \x01(\r\x12\r\n\x05min_p\x18\x07 \x01(\x01\x12\x18\n\x10presence_penalty\x18\x08 \x01(\x01\x12\x19\n\x11\x66requency_penalty\x18\t \x01(\x01\x12\x1a\n\x12repetition_penalty\x18\n \x01(\x01\x12\x0c\n\x04seed\x18\x0b \x01(\x06\"I\n\x07Grammar\x12\x15\n\x0bjson_schema\x18\x01 \x01(\tH\x00\x12\x0f\n\x05regex\x18\x02 \x01(\tH\x00\x12\x0e\n\x04\x65\x62nf\x18\x03 \x01(\tH\x00\x42\x06\n\x04\x66orm\"(\n\x05Media\x12\x11\n\tmime_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xc4\x01\n\x04Step\x12/\n\x06\x64\x65ltas\x18\x01 \x03(\x0b\x32\x1f.headrace.engine.v1.StreamDelta\x12&\n\x04load\x18\x02 \x01(\x0b\x32\x18.headrace.engine.v1.Load\x12\x34\n\x0c\x63\x61\x63he_events\x18\x03 \x03(\x0b\x32\x1e.headrace.engine.v1.CacheEvent\x12\x17\n\x0f\x62\x61tch_sequences\x18\x04 \x01(\r\x12\x14\n\x0c\x62\x61tch_tokens\x18\x05 \x01(\r\"\x81\x02\n\x0bStreamDelta\x12\x11\n\tstream_id\x18\x01 \x01(\x04\x12\x11\n\ttoken_ids\x18\x02 \x03(\r\x12\x37\n\rfinish_reason\x18\x03 \x01(\x0e\x32 .headrace.engine.v1.FinishReason\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12/\n\x06prompt\x18\x05 \x01(\x0b\x32\x1f.headrace.engine.v1.PromptUsage\x12\x33\n\x08logprobs\x18\x06 \x03(\x0b\x32!.headrace.engine.v1.TokenLogprobs\x12\x1e\n\x16kv_transfer_parameters\x18\x07 \x01(\x0c\"4\n\x0bPromptUsage\x12\x0e\n\x06tokens\x18\x01 \x01(\r\x12\x15\n\rcached_tokens\x18\x02 \x01(\r\"M\n\rTokenLogprobs\x12\x0f\n\x07logprob\x18\x01 \x01(\x02\x12\x15\n\rtop_token_ids\x18\x02 \x03(\r\x12\x14\n\x0ctop_logprobs\x18\x03 \x03(\x02\"R\n\x04Load\x12\x0f\n\x07running\x18\x01 \x01(\r\x12\x0f\n\x07waiting\x18\x02 \x01(\r\x12\x13\n\x0bused_blocks\x18\x03 \x01(\r\x12\x13\n\x0bpreemptions\x18\x04 \x01(\x04\";\n\nCacheEvent\x12\x10\n\x06stored\x18\x01 \x01(\x0cH\x00\x12\x11\n\x07\x65victed\x18\x02 \x01(\x0cH\x00\x42\x08\n\x06\x63hange*\xbc\x01\n\x07\x46\x65\x61ture\x12\x17\n\x13\x46\x45\x41TURE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x45\x41TURE_RESUME\x10\x01\x12\x18\n\x14\x46\x45\x41TURE_CACHE_EVENTS\x10\x02\x12\x14\n\x10\x46\x45\x41TURE_LOGPROBS\x10\x03\x12\x13\n\x0f\x46\x45\x41TURE_GRAMMAR\x10\x04\x12\x13\n\x0f\x46\x45\x41TURE_ADAPTER\x10\x05\x12\x11\n\rFEATURE_MEDIA\x10\x06\x12\x17\n\x13\x46\x45\x41TURE_KV_TRANSFER\x10\x07*\x94\x01\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46INISH_REASON_STOP\x10\x01\x12\x18\n\x14\x46INISH_REASON_LENGTH\x10\x02\x12\x19\n\x15\x46INISH_REASON_REFUSED\x10\x03\x12\x18\n\x14\x46INISH_REASON_FAILED\x10\x04\x32\xa2\x01\n\x06\x45ngine\x12P\n\x08\x44\x65scribe\x12#.headrace.engine.v1.DescribeRequest\x1a\x1f.headrace.engine.v1.Description\x12\x46\n\x08Generate\x12\x1c.headrace.engine.v1.Commands\x1a\x18.headrace.engine.v1.Step(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&headrace_engines/contract/engine.proto\x12\x12headrace.engine.v1\"\x11\n\x0f\x44\x65scribeRequest\"\xf0\x02\n\x0b\x44\x65scription\x12\x18\n\x10\x63ontract_version\x18\x01 \x01(\r\x12\x0e\n\x06\x65ngine\x18\x02 \x01(\t\x12\x14\n\x0c\x63ompute_path\x18\x03 \x01(\t\x12-\n\x08\x66\x65\x61tures\x18\x04 \x03(\x0e\x32\x1b.headrace.engine.v1.Feature\x12\x12\n\nvocab_size\x18\x05 \x01(\r\x12\x15\n\rmax_model_len\x18\x06 \x01(\r\x12\x14\n\x0cmax_num_seqs\x18\x07 \x01(\r\x12\x12\n\nblock_size\x18\x08 \x01(\r\x12\x14\n\x0ctotal_blocks\x18\t \x01(\r\x12\x14\n\x0cweight_bytes\x18\n \x01(\x04\x12\x16\n\x0ekv_cache_bytes\x18\x0b \x01(\x04\x12\x1e\n\x16max_num_batched_tokens\x18\x0c \x01(\r\x12&\n\x04role\x18\r \x01(\x0e\x32\x18.headrace.engine.v1.Role\x12\x11\n\tkv_format\x18\x0e \x01(\t\"G\n\x08\x43ommands\x12+\n\x07submits\x18\x01 \x03(\x0b\x32\x1a.headrace.engine.v1.Submit\x12\x0e\n\x06\x61\x62orts\x18\x02 \x03(\x04\"\xca\x03\n\x06Submit\x12\x11\n\tstream_id\x18\x01 \x01(\x04\x12\x18\n\x10prompt_token_ids\x18\x02 \x03(\r\x12\x1b\n\x13generated_token_ids\x18\x03 \x03(\r\x12.\n\x08sampling\x18\x04 \x01(\x0b\x32\x1c.headrace.engine.v1.Sampling\x12\x12\n\ncache_salt\x18\x05 \x01(\t\x12\x10\n\x08priority\x18\x06 \x01(\x12\x12\x19\n\x0ctop_logprobs\x18\x07 \x01(\rH\x00\x88\x01\x01\x12,\n\x07grammar\x18\x08 \x01(\x0b\x32\x1b.headrace.engine.v1.Grammar\x12,\n\x07\x61\x64\x61pter\x18\t \x01(\x0b\x32\x1b.headrace.engine.v1.Adapter\x12(\n\x05media\x18\n \x03(\x0b\x32\x19.headrace.engine.v1.Media\x12\x1e\n\x16kv_transfer_parameters\x18\x0b \x01(\x0c\x12\x14\n\x0cprefill_only\x18\x0c \x01(\x08\x12 \n\x13prompt_top_logprobs\x18\r \x01(\rH\x01\x88\x01\x01\x42\x0f\n\r_top_logprobsB\x16\n\x14_prompt_top_logprobs\")\n\x07\x41\x64\x61pter\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0e\n\x06\x66older\x18\x02 \x01(\t\"\xde\x02\n\x08Sampling\x12\x12\n\nmax_tokens\x18\x01 \x01(\r\x12\x12\n\nmin_tokens\x18\x02 \x01(\r\x12\x16\n\x0estop_token_ids\x18\x03 \x03(\r\x12\x13\n\x0btemperature\x18\x04 \x01(\x01\x12\r\n\x05top_p\x18\x05 \x01(\x01\x12\r\n\x05top_k\x18\x06 \x01(\r\x12\r\n\x05min_p\x18\x07 \x01(\x01\x12\x18\n\x10presence_penalty\x18\x08 \x01(\x01\x12\x19\n\x11\x66requency_penalty\x18\t \x01(\x01\x12\x1a\n\x12repetition_penalty\x18\n \x01(\x01\x12\x0c\n\x04seed\x18\x0b \x01(\x06\x12?\n\nlogit_bias\x18\x0c \x03(\x0b\x32+.headrace.engine.v1.Sampling.LogitBiasEntry\x1a\x30\n\x0eLogitBiasEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\"\x17\n\x07Grammar\x12\x0c\n\x04lark\x18\x01 \x01(\t\"(\n\x05Media\x12\x11\n\tmime_type\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xc4\x01\n\x04Step\x12/\n\x06\x64\x65ltas\x18\x01 \x03(\x0b\x32\x1f.headrace.engine.v1.StreamDelta\x12&\n\x04load\x18\x02 \x01(\x0b\x32\x18.headrace.engine.v1.Load\x12\x34\n\x0c\x63\x61\x63he_events\x18\x03 \x03(\x0b\x32\x1e.headrace.engine.v1.CacheEvent\x12\x17\n\x0f\x62\x61tch_sequences\x18\x04 \x01(\r\x12\x14\n\x0c\x62\x61tch_tokens\x18\x05 \x01(\r\"\xbd\x02\n\x0bStreamDelta\x12\x11\n\tstream_id\x18\x01 \x01(\x04\x12\x11\n\ttoken_ids\x18\x02 \x03(\r\x12\x37\n\rfinish_reason\x18\x03 \x01(\x0e\x32 .headrace.engine.v1.FinishReason\x12\r\n\x05\x65rror\x18\x04 \x01(\t\x12/\n\x06prompt\x18\x05 \x01(\x0b\x32\x1f.headrace.engine.v1.PromptUsage\x12\x33\n\x08logprobs\x18\x06 \x03(\x0b\x32!.headrace.engine.v1.TokenLogprobs\x12\x1e\n\x16kv_transfer_parameters\x18\x07 \x01(\x0c\x12:\n\x0fprompt_logprobs\x18\x08 \x03(\x0b\x32!.headrace.engine.v1.TokenLogprobs\"P\n\x0bPromptUsage\x12\x0e\n\x06tokens\x18\x01 \x01(\r\x12\x15\n\rcached_tokens\x18\x02 \x01(\r\x12\x1a\n\x12transferred_tokens\x18\x03 \x01(\r\"[\n\rTokenLogprobs\x12\x0f\n\x07logprob\x18\x01 \x01(\x02\x12\x15\n\rtop_token_ids\x18\x02 \x03(\r\x12\x14\n\x0ctop_logprobs\x18\x03 \x03(\x02\x12\x0c\n\x04rank\x18\x04 \x01(\r\"i\n\x04Load\x12\x0f\n\x07running\x18\x01 \x01(\r\x12\x0f\n\x07waiting\x18\x02 \x01(\r\x12\x13\n\x0bused_blocks\x18\x03 \x01(\r\x12\x13\n\x0bpreemptions\x18\x04 \x01(\x04\x12\x15\n\rother_streams\x18\x05 \x01(\r\";\n\nCacheEvent\x12\x10\n\x06stored\x18\x01 \x01(\x0cH\x00\x12\x11\n\x07\x65victed\x18\x02 \x01(\x0cH\x00\x42\x08\n\x06\x63hange*\xf1\x01\n\x07\x46\x65\x61ture\x12\x17\n\x13\x46\x45\x41TURE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x46\x45\x41TURE_RESUME\x10\x01\x12\x18\n\x14\x46\x45\x41TURE_CACHE_EVENTS\x10\x02\x12\x14\n\x10\x46\x45\x41TURE_LOGPROBS\x10\x03\x12\x13\n\x0f\x46\x45\x41TURE_GRAMMAR\x10\x04\x12\x13\n\x0f\x46\x45\x41TURE_ADAPTER\x10\x05\x12\x11\n\rFEATURE_MEDIA\x10\x06\x12\x17\n\x13\x46\x45\x41TURE_KV_TRANSFER\x10\x07\x12\x1b\n\x17\x46\x45\x41TURE_PROMPT_LOGPROBS\x10\x08\x12\x16\n\x12\x46\x45\x41TURE_LOGIT_BIAS\x10\t*?\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x10\n\x0cROLE_PREFILL\x10\x01\x12\x0f\n\x0bROLE_DECODE\x10\x02*\xb1\x01\n\x0c\x46inishReason\x12\x1d\n\x19\x46INISH_REASON_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46INISH_REASON_STOP\x10\x01\x12\x18\n\x14\x46INISH_REASON_LENGTH\x10\x02\x12\x19\n\x15\x46INISH_REASON_REFUSED\x10\x03\x12\x18\n\x14\x46INISH_REASON_FAILED\x10\x04\x12\x1b\n\x17\x46INISH_REASON_PREFILLED\x10\x05\x32\xa2\x01\n\x06\x45ngine\x12P\n\x08\x44\x65scribe\x12#.headrace.engine.v1.DescribeRequest\x1a\x1f.headrace.engine.v1.Description\x12\x46\n\x08Generate\x12\x1c.headrace.engine.v1.Commands\x1a\x18.headrace.engine.v1.Step(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'headrace_engines.contract.engine_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FEATURE']._serialized_start=1911
-  _globals['_FEATURE']._serialized_end=2099
-  _globals['_FINISHREASON']._serialized_start=2102
-  _globals['_FINISHREASON']._serialized_end=2250
+  _globals['_SAMPLING_LOGITBIASENTRY']._loaded_options = None
+  _globals['_SAMPLING_LOGITBIASENTRY']._serialized_options = b'8\001'
+  _globals['_FEATURE']._serialized_start=2312
+  _globals['_FEATURE']._serialized_end=2553
+  _globals['_ROLE']._serialized_start=2555
+  _globals['_ROLE']._serialized_end=2618
+  _globals['_FINISHREASON']._serialized_start=2621
+  _globals['_FINISHREASON']._serialized_end=2798
   _globals['_DESCRIBEREQUEST']._serialized_start=62
   _globals['_DESCRIBEREQUEST']._serialized_end=79
   _globals['_DESCRIPTION']._serialized_start=82
-  _globals['_DESCRIPTION']._serialized_end=391
-  _globals['_COMMANDS']._serialized_start=393
-  _globals['_COMMANDS']._serialized_end=464
-  _globals['_SUBMIT']._serialized_start=467
-  _globals['_SUBMIT']._serialized_end=816
-  _globals['_SAMPLING']._serialized_start=819
-  _globals['_SAMPLING']._serialized_end=1054
-  _globals['_GRAMMAR']._serialized_start=1056
-  _globals['_GRAMMAR']._serialized_end=1129
-  _globals['_MEDIA']._serialized_start=1131
-  _globals['_MEDIA']._serialized_end=1171
-  _globals['_STEP']._serialized_start=1174
-  _globals['_STEP']._serialized_end=1370
-  _globals['_STREAMDELTA']._serialized_start=1373
-  _globals['_STREAMDELTA']._serialized_end=1630
-  _globals['_PROMPTUSAGE']._serialized_start=1632
-  _globals['_PROMPTUSAGE']._serialized_end=1684
-  _globals['_TOKENLOGPROBS']._serialized_start=1686
-  _globals['_TOKENLOGPROBS']._serialized_end=1763
-  _globals['_LOAD']._serialized_start=1765
-  _globals['_LOAD']._serialized_end=1847
-  _globals['_CACHEEVENT']._serialized_start=1849
-  _globals['_CACHEEVENT']._serialized_end=1908
-  _globals['_ENGINE']._serialized_start=2253
-  _globals['_ENGINE']._serialized_end=2415
+  _globals['_DESCRIPTION']._serialized_end=450
+  _globals['_COMMANDS']._serialized_start=452
+  _globals['_COMMANDS']._serialized_end=523
+  _globals['_SUBMIT']._serialized_start=526
+  _globals['_SUBMIT']._serialized_end=984
+  _globals['_ADAPTER']._serialized_start=986
+  _globals['_ADAPTER']._serialized_end=1027
+  _globals['_SAMPLING']._serialized_start=1030
+  _globals['_SAMPLING']._serialized_end=1380
+  _globals['_SAMPLING_LOGITBIASENTRY']._serialized_start=1332
+  _globals['_SAMPLING_LOGITBIASENTRY']._serialized_end=1380
+  _globals['_GRAMMAR']._serialized_start=1382
+  _globals['_GRAMMAR']._serialized_end=1405
+  _globals['_MEDIA']._serialized_start=1407
+  _globals['_MEDIA']._serialized_end=1447
+  _globals['_STEP']._serialized_start=1450
+  _globals['_STEP']._serialized_end=1646
+  _globals['_STREAMDELTA']._serialized_start=1649
+  _globals['_STREAMDELTA']._serialized_end=1966
+  _globals['_PROMPTUSAGE']._serialized_start=1968
+  _globals['_PROMPTUSAGE']._serialized_end=2048
+  _globals['_TOKENLOGPROBS']._serialized_start=2050
+  _globals['_TOKENLOGPROBS']._serialized_end=2141
+  _globals['_LOAD']._serialized_start=2143
+  _globals['_LOAD']._serialized_end=2248
+  _globals['_CACHEEVENT']._serialized_start=2250
+  _globals['_CACHEEVENT']._serialized_end=2309
+  _globals['_ENGINE']._serialized_start=2801
+  _globals['_ENGINE']._serialized_end=2963
 # @@protoc_insertion_point(module_scope)

@@ -15,6 +15,8 @@ from typing import Literal, Self
 Progress = Callable[[str, float | None], None]
 """Told what is being done and, if known, how much of it is done (0 to 1)."""
 
+Role = Literal["both", "prefill", "decode"]
+
 
 @dataclass(frozen=True)
 class WorkerSpec:
@@ -38,6 +40,14 @@ class WorkerSpec:
 
     alone: bool = False
     """False if the other replicas start with it, and so have yet to take their memory."""
+
+    role: Role = "both"
+
+    tokenizer: str | None = None
+    """The folder of the tokenizer, for grammars, if it is not the checkpoint."""
+
+    peer_host: str = "127.0.0.1"
+    """The address at which other workers reach this one, for KV blocks."""
 
     def to_line(self) -> bytes:
         return json.dumps(asdict(self)).encode() + b"\n"

@@ -11,7 +11,9 @@ class RefusedError(Exception):
 
 def check_submit(submit: pb.Submit, engine: pb.Description) -> None:
     """Raises RefusedError. The server checks too, but the engine stays up whoever calls it."""
-    _check_features(submit, engine)
+    for feature, name in features_of(submit).items():
+        if feature not in engine.features:
+            raise RefusedError(f"the {engine.engine} engine does not support {name}")
     sampling = submit.sampling
     _check_ranges(sampling)
     if not submit.prompt_token_ids:
@@ -24,22 +26,26 @@ def check_submit(submit: pb.Submit, engine: pb.Description) -> None:
         )
     if sampling.max_tokens <= len(submit.generated_token_ids):
         raise RefusedError("max_tokens leaves nothing to generate")
-    if (token := max([*tokens, *sampling.stop_token_ids])) >= engine.vocab_size:
+    if (
+        token := max([*tokens, *sampling.stop_token_ids, *sampling.logit_bias])
+    ) >= engine.vocab_size:
         raise RefusedError(f"token id {token} is outside the vocabulary of {engine.vocab_size}")
 
 
-def _check_features(submit: pb.Submit, engine: pb.Description) -> None:
+def features_of(submit: pb.Submit) -> dict[pb.Feature, str]:
+    """Those that it asks for, each with its name for people."""
     asked = (
         (pb.FEATURE_RESUME, "resuming from generated_token_ids", submit.generated_token_ids),
         (pb.FEATURE_LOGPROBS, "logprobs", submit.HasField("top_logprobs")),
+        (pb.FEATURE_PROMPT_LOGPROBS, "prompt logprobs", submit.HasField("prompt_top_logprobs")),
+        (pb.FEATURE_LOGIT_BIAS, "logit_bias", submit.sampling.logit_bias),
         (pb.FEATURE_GRAMMAR, "grammars", submit.HasField("grammar")),
-        (pb.FEATURE_ADAPTER, "adapters", submit.adapter),
+        (pb.FEATURE_ADAPTER, "adapters", submit.HasField("adapter")),
         (pb.FEATURE_MEDIA, "media", submit.media),
         (pb.FEATURE_KV_TRANSFER, "KV transfer", submit.kv_transfer_parameters),
+        (pb.FEATURE_KV_TRANSFER, "KV transfer", submit.prefill_only),
     )
-    for feature, name, used in asked:
-        if used and feature not in engine.features:
-            raise RefusedError(f"the {engine.engine} engine does not support {name}")
+    return {feature: name for feature, name, used in asked if used}
 
 
 def _check_ranges(sampling: pb.Sampling) -> None:

@@ -13,7 +13,8 @@ from headrace.cli.arguments import for_parser
 from headrace.cli.engine_flags import unknown_flag
 from headrace.cli.equivalent import serve_commands
 from headrace.cli.flags import parse_interpreters
-from headrace.cli.serve import known_flags, models_at_start, refuse_flags_for_one_model
+from headrace.cli.model_flags import refuse_flags_for_one_model
+from headrace.cli.serve import known_flags, models_at_start
 from headrace.cli.terminal_text import printable
 from headrace.cli.triton_flags import read_triton_flags
 from headrace.core.errors import OperatorError

@@ -1,46 +1,27 @@
 """`headrace serve`: its flags."""
 
-import dataclasses
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from headrace.access.api_key import ApiKey
-from headrace.cli.engine_flags import CARRIER, parse_engine_flags, unknown_flag
+from headrace.cli.engine_flags import CARRIER, unknown_flag
+from headrace.cli.flag_groups import with_flag_groups
 from headrace.cli.flags import flag, parse_interpreters, port_flag, size_flag
 from headrace.cli.listeners import listeners
+from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
 from headrace.cli.triton_flags import NAMES, read_triton_flags
 from headrace.core.errors import OperatorError
-from headrace.repository.source import (
-    EMBEDDED,
-    MAX_REPLICAS,
-    Instances,
-    WorkerGroup,
-    describe_model,
-)
-from headrace.workers.environments import engine_named
+from headrace.repository.source import EMBEDDED
 
 log = logging.getLogger(__name__)
 
-_ENGINE_OPTIONS = (
-    *("dtype", "quantization", "max_model_len", "max_num_seqs", "max_num_batched_tokens"),
-    *("kv_cache_memory_bytes", "enable_prefix_caching", "num_threads", "trust_remote_code"),
-)
-_FOR_ONE_MODEL = {
-    "served_model_name": "rename its folder",
-    "engine": "set backend in config.pbtxt",
-    "replicas": "set instance_group in config.pbtxt",
-    **{
-        name: f'put "{name}" in model.json'
-        for name in (*_ENGINE_OPTIONS, "revision", "chat_template", "tokenizer")
-    },
-}
 
-
+@with_flag_groups(one_model=ModelFlags)
 def serve(
     context: typer.Context,
     model: Annotated[
@@ -112,44 +93,8 @@ def serve(
     engine_python: Annotated[
         list[str] | None, flag("engine-python", "An engine's Python.", metavar="ENGINE=INTERPRETER")
     ] = None,
-    served_model_name: Annotated[
-        str | None, flag("served-model-name", "The name that requests use.")
-    ] = None,
-    engine: Annotated[str | None, flag("engine", "embedded, vllm or tensorrt-llm.")] = None,
-    replicas: Annotated[
-        int | None,
-        flag("replicas", "Workers, each with its own GPUs or cores.", min=1, max=MAX_REPLICAS),
-    ] = None,
-    tokenizer: Annotated[
-        str | None, flag("tokenizer", "Another folder or hub name for it.")
-    ] = None,
-    revision: Annotated[str | None, flag("revision", "A branch, tag or commit on the hub.")] = None,
-    chat_template: Annotated[
-        str | None, flag("chat-template", "A Jinja file, or the template itself.")
-    ] = None,
-    dtype: Annotated[str | None, flag("dtype", "auto, bfloat16, float32 or float16.")] = None,
-    quantization: Annotated[str | None, flag("quantization", "int8, for 8-bit weights.")] = None,
-    max_model_len: Annotated[
-        int | None, size_flag("max-model-len", "Tokens of prompt and answer together.")
-    ] = None,
-    max_num_seqs: Annotated[
-        int | None, size_flag("max-num-seqs", "Requests in one forward pass.")
-    ] = None,
-    max_num_batched_tokens: Annotated[
-        int | None, size_flag("max-num-batched-tokens", "Tokens in one forward pass.")
-    ] = None,
-    kv_cache_memory_bytes: Annotated[
-        int | None, size_flag("kv-cache-memory-bytes", "The size of the KV cache.")
-    ] = None,
-    enable_prefix_caching: Annotated[
-        bool | None, flag("enable-prefix-caching", "Reuse prompts' KV blocks.", switch=True)
-    ] = None,
-    num_threads: Annotated[
-        int | None, flag("num-threads", "Threads for the kernels.", min=1)
-    ] = None,
-    trust_remote_code: Annotated[
-        bool | None, flag("trust-remote-code", "Run the model's own Python.", switch=True)
-    ] = None,
+    *,
+    one_model: ModelFlags,
     engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
 ) -> None:
     """Serve one model, or a model repository.
@@ -159,7 +104,7 @@ def serve(
     that engine. All of tritonserver's flags are accepted, and `headrace check` says which have
     no effect.
     """
-    engine_name = engine_named(engine or EMBEDDED)
+    engine_name = one_model.engine_name
     triton = read_triton_flags(engine_flags or (), os.environ)
     if triton.refusals:
         raise OperatorError(triton.refusals[0])
@@ -169,21 +114,7 @@ def serve(
     if model is not None and not model_repository:
         if model_control_mode != "none" or load_model:
             raise OperatorError("--model-control-mode and --load-model are for --model-repository")
-        engine_options = parse_engine_flags(triton.others) | {
-            name: context.params[name]
-            for name in _ENGINE_OPTIONS
-            if context.params[name] is not None
-        }
-        given = describe_model(
-            served_model_name or model,
-            model,
-            base=Path(),
-            revision=revision,
-            chat_template=chat_template,
-            groups=(WorkerGroup(engine_name, engine_options, (Instances(replicas or 1),)),),
-            tokenizer=tokenizer,
-        )
-        given = dataclasses.replace(given, may_be_encoder=engine is None)
+        given = one_model.source(model, triton.others)
     elif model is None and model_repository:
         refuse_flags_for_one_model(context.params)
     else:
@@ -269,11 +200,3 @@ def models_at_start(mode: str, named: Sequence[str]) -> Sequence[str]:
 def known_flags(context: typer.Context) -> list[str]:
     ours = [name for option in context.command.params for name in option.opts]
     return [*ours, *(f"--{name}" for name in NAMES)]
-
-
-def refuse_flags_for_one_model(given: Mapping[str, object]) -> None:
-    for name, remedy in _FOR_ONE_MODEL.items():
-        if given[name] is not None:
-            raise OperatorError(
-                f"--{name.replace('_', '-')} is for MODEL: in a repository, {remedy}"
-            )

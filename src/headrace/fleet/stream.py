@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from headrace.core.errors import RequestError
 from headrace.core.generation import FinishReason
-from headrace_engines.contract.block_hash import block_hashes, root_hash
+from headrace_engines.contract.block_hash import block_hashes, root_hash_of
 from headrace_engines.contract.engine_pb2 import Submit
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class TokenStream:
 
     def prompt_hashes(self, block_size: int) -> list[bytes]:
         if block_size not in self._hashes:
-            root = root_hash(self.submit.cache_salt, self.submit.adapter)
+            root = root_hash_of(self.submit)
             self._hashes[block_size] = block_hashes(root, self.submit.prompt_token_ids, block_size)
         return self._hashes[block_size]
 

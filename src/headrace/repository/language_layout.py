@@ -38,6 +38,7 @@ def read_language_version(file: ConfigFile, version: Path, engine: str) -> Model
     if model is None and not is_checkpoint:
         raise OperatorError(f'{path}: "model" is missing: give a hub name or a folder')
     tokenizer = take("tokenizer")
+    tool_call_parser, reasoning_parser = take("tool_call_parser"), take("reasoning_parser")
     source = describe_model(
         folder.name,
         model or ".",
@@ -46,5 +47,7 @@ def read_language_version(file: ConfigFile, version: Path, engine: str) -> Model
         chat_template=chat_template,
         groups=worker_groups(folder / "serving.toml", engine, options, read_instances(file)),
         tokenizer=tokenizer,
+        tool_call_parser=tool_call_parser,
+        reasoning_parser=reasoning_parser,
     )
     return dataclasses.replace(source, version=int(version.name), config=file.config)

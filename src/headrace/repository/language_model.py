@@ -9,6 +9,7 @@ from functools import partial
 from headrace.core.errors import DeadlineError, InvalidRequestError, QueueFullError
 from headrace.core.generation import (
     Chat,
+    Delta,
     FinishReason,
     GenerateRequest,
     Generation,
@@ -132,18 +133,19 @@ class LanguageModel:
 class _Generation:
     def __init__(self, stream: TokenStream, answer: Answer, scheduler: FleetScheduler) -> None:
         self.finish_reason: FinishReason | None = None
+        self.choices = (self,)
         self._stream = stream
         self._answer = answer
         self._scheduler = scheduler
 
-    async def read(self) -> tuple[str, FinishReason | None]:
+    async def read(self) -> Delta:
         token_ids, engine_finish = await self._stream.read()
         text, finish_reason = self._answer.extend(token_ids, engine_finish)
         if finish_reason is not None:
             self.finish_reason = finish_reason
             # The engine knows nothing of stop strings, and must not wait for a slow client.
             self._scheduler.release(self._stream)
-        return text, finish_reason
+        return Delta(text, finish_reason)
 
     @property
     def worker(self) -> str:

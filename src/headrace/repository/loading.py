@@ -63,6 +63,8 @@ async def serving(
             each.cores,
             each.gpus,
             len(placements),
+            role=each.group.role,
+            tokenizer=text_folder,
         )
         for each, python in zip(placements, pythons, strict=True)
     ]

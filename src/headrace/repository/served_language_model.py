@@ -85,7 +85,8 @@ class ServedLanguageModel:
         whole, told_chars, told_tokens = "", 0, 0
         async with self.language.generate(call.request) as generation:
             while True:
-                text, finish_reason = await generation.read()
+                delta = await generation.choices[0].read()
+                text, finish_reason = delta.text, delta.finish_reason
                 whole += text
                 if finish_reason is None and not (call.streams and text):
                     continue

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.settings_file import read_text
+from headrace_engines.contract.launch import Role
 
 EMBEDDED = "embedded"
 MAX_REPLICAS = 1024
@@ -40,6 +41,7 @@ class WorkerGroup:
     options: Mapping[str, object]
     instances: tuple[Instances, ...] = (Instances(),)
     interpreter: str | None = None
+    role: Role = "both"
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,13 @@ class ModelSource:
 
     tokenizer: Path | HubModel | None = None
     """Where the tokenizer is, if not beside the weights, as with a built engine."""
+
+    tool_call_parser: str | None = None
+    reasoning_parser: str | None = None
+    """None leaves the choice to the chat template."""
+
+    adapters: Mapping[str, Path | HubModel] = field(default_factory=dict)
+    """By name: those that it starts with."""
 
     version: int = 1
     config: ModelConfig = field(default_factory=ModelConfig)
@@ -69,6 +78,9 @@ def describe_model(
     chat_template: str | None = None,
     groups: tuple[WorkerGroup, ...],
     tokenizer: str | None = None,
+    tool_call_parser: str | None = None,
+    reasoning_parser: str | None = None,
+    adapters: Mapping[str, str] | None = None,
 ) -> ModelSource:
     """`model` is a folder or hub name, `chat_template` a file or template. Paths start at base."""
     if not name or not name.isprintable():
@@ -76,13 +88,34 @@ def describe_model(
     if chat_template is not None and "{{" not in chat_template and "{%" not in chat_template:
         chat_template = read_text(_path(chat_template, base))
     location = locate(model, base, revision)
-    text_location = None if tokenizer is None else _locate_tokenizer(tokenizer, base)
-    return ModelSource(name, location, groups, chat_template, text_location)
+    text_location = None if tokenizer is None else locate_part(tokenizer, base)
+    if adapters:
+        groups = tuple(replace(g, options={"enable_lora": True, **g.options}) for g in groups)
+    return ModelSource(
+        name,
+        location,
+        groups,
+        chat_template,
+        text_location,
+        tool_call_parser,
+        reasoning_parser,
+        {adapter: locate_part(place, base) for adapter, place in (adapters or {}).items()},
+    )
 
 
-def _locate_tokenizer(tokenizer: str, base: Path) -> Path | HubModel:
-    path = _path(tokenizer, base)
-    return path.absolute() if os.path.isdir(path) else locate(tokenizer, base, None)  # noqa: PTH112
+def with_prefill_workers(groups: Sequence[WorkerGroup]) -> tuple[WorkerGroup, ...]:
+    """Beside a prefill worker, the others of its engine are decode workers."""
+    split = {group.engine for group in groups if group.role == "prefill"}
+    return tuple(
+        replace(group, role="decode") if group.role == "both" and group.engine in split else group
+        for group in groups
+    )
+
+
+def locate_part(place: str, base: Path) -> Path | HubModel:
+    """Of a tokenizer or an adapter, whose folder need have no config.json."""
+    path = _path(place, base)
+    return path.absolute() if os.path.isdir(path) else locate(place, base, None)  # noqa: PTH112
 
 
 def locate(model: str, base: Path, revision: str | None) -> Path | HubModel:

@@ -13,6 +13,7 @@ from headrace.core import errors
 from headrace.core.callee import Callee
 from headrace.core.generation import (
     Chat,
+    Delta,
     FinishReason,
     GenerateRequest,
     Generation,
@@ -121,6 +122,7 @@ class TextPipeline:
 class _Generation:
     def __init__(self, worker: str, inbox: Inbox[None]) -> None:
         self.worker = worker
+        self.choices = (self,)
         self._inbox = inbox
         # A model may cut its text in the middle of a character.
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -132,7 +134,7 @@ class _Generation:
     def usage(self) -> Usage:
         return Usage(self._prompt_tokens, 0, self._completion_tokens)
 
-    async def read(self) -> tuple[str, FinishReason | None]:
+    async def read(self) -> Delta:
         pieces: list[str] = []
         while self._failure is None and (not pieces or self._inbox):
             _, outcome, last = await self._inbox.get()
@@ -142,11 +144,11 @@ class _Generation:
             if text := self._decoder.decode(self._take(outcome) if outcome else b"", final=last):
                 pieces.append(text)
             if last:
-                return "".join(pieces), self._finish_reason
+                return Delta("".join(pieces), self._finish_reason)
         # The text that came before a failure is given first.
         if self._failure is not None and not pieces:
             raise self._failure
-        return "".join(pieces), None
+        return Delta("".join(pieces))
 
     def _take(self, response: InferResponse) -> bytes:
         text = b""

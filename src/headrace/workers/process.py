@@ -16,7 +16,7 @@ from pathlib import Path
 from headrace.core.errors import OperatorError, quoted
 from headrace.workers.environments import ENGINES, SERVER_KEYS, lend_engines
 from headrace.workers.restarts import how_it_ended
-from headrace_engines.contract.launch import Progress, Status, WorkerSpec, scratch_folder
+from headrace_engines.contract.launch import Progress, Role, Status, WorkerSpec, scratch_folder
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,9 @@ class WorkerPlan:
 
     alone: bool = field(default=False, compare=False)
     """It starts when the other replicas have already taken their memory."""
+
+    role: Role = "both"
+    tokenizer: Path | None = None
 
 
 class WorkerProcess:
@@ -94,6 +97,8 @@ class WorkerProcess:
             plan.cores,
             plan.replicas,
             plan.alone,
+            plan.role,
+            plan.tokenizer and str(plan.tokenizer),
         )
         # If it is dead already, wait_until_ready says how it ended.
         with contextlib.suppress(BrokenPipeError):

@@ -276,8 +276,8 @@ def test_streams_that_outgrow_the_cache_all_finish(client):
     ("fields", "named"),
     [
         ({"top_logprobs": 0}, "logprobs"),
-        ({"grammar": pb.Grammar(regex="a")}, "grammar"),
-        ({"adapter": "french"}, "adapter"),
+        ({"grammar": pb.Grammar(lark="start: /a/")}, "grammar"),
+        ({"adapter": pb.Adapter(digest="french")}, "adapter"),
         ({"media": [pb.Media(data=b"x")]}, "media"),
         ({"kv_transfer_parameters": b"x"}, "KV transfer"),
         ({"prompt_token_ids": [301]}, "vocabulary"),

@@ -87,8 +87,8 @@ def with_fields(**fields):
         (submit(1, [1], 5, repetition_penalty=0), "repetition_penalty"),
         (submit(1, [1], 5, presence_penalty=math.inf), "presence_penalty"),
         (with_fields(top_logprobs=0), "logprobs"),
-        (with_fields(adapter="a"), "adapters"),
-        (with_fields(grammar=pb.Grammar(regex="a")), "grammars"),
+        (with_fields(adapter=pb.Adapter(digest="a")), "adapters"),
+        (with_fields(grammar=pb.Grammar(lark="start: /a/")), "grammars"),
     ],
 )
 def test_a_bad_submit_is_refused_by_name_and_others_go_on(driver, bad, cause):

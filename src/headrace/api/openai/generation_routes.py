@@ -51,7 +51,8 @@ async def _send_whole(exchange: Exchange, generation: Generation, reply: Reply) 
     pieces = []
     finish_reason = None
     while finish_reason is None:
-        text, finish_reason = await generation.read()
+        delta = await generation.choices[0].read()
+        text, finish_reason = delta.text, delta.finish_reason
         pieces.append(text)
     body = reply.whole("".join(pieces), finish_reason, generation.usage)
     await exchange.respond(200, body, [_worker_header(generation)])
@@ -60,7 +61,8 @@ async def _send_whole(exchange: Exchange, generation: Generation, reply: Reply) 
 async def _send_events(exchange: Exchange, generation: Generation, reply: Reply) -> None:
     # The headers wait for the first token: until then the worker is not known, and an error can
     # still have its proper status.
-    text, finish_reason = await generation.read()
+    delta = await generation.choices[0].read()
+    text, finish_reason = delta.text, delta.finish_reason
     await exchange.start(200, [*EVENT_STREAM_HEADERS, _worker_header(generation)])
     events = reply.opening_events() + reply.text_event(text)
     while finish_reason is None:
@@ -68,7 +70,8 @@ async def _send_events(exchange: Exchange, generation: Generation, reply: Reply)
             await exchange.write(events)
             if (rest := PACER.note_write()) is not None:
                 await rest
-        text, finish_reason = await generation.read()
+        delta = await generation.choices[0].read()
+        text, finish_reason = delta.text, delta.finish_reason
         events = reply.text_event(text)
     await exchange.write(events + reply.closing_events(finish_reason, generation.usage), last=True)
 
