@@ -11,7 +11,7 @@ from headrace.api.exchange import Exchange, HangUpError, read_body
 from headrace.api.http.connection import Shortcut
 from headrace.api.http.request import HttpRequest, Receive, Scope, Send
 from headrace.api.openai import errors as openai_errors
-from headrace.api.openai.generation_routes import GENERATION_ROUTES
+from headrace.api.post_routes import POST_ROUTES
 from headrace.api.services import Services
 from headrace.api.status_routes import HEALTH_PATH, metrics_routes
 from headrace.api.v2 import errors as v2_errors
@@ -70,18 +70,21 @@ class Application:
 
     async def _route(self, exchange: Exchange) -> None:
         scope, services = exchange.scope, self._services
-        right = Right.ADMIN if scope["path"].startswith(ADMIN_PREFIX) else Right.INFER
+        if (route := POST_ROUTES.get(scope["path"])) is not None:
+            right = route.right
+        else:
+            right = Right.ADMIN if scope["path"].startswith(ADMIN_PREFIX) else Right.INFER
         if scope["path"] != HEALTH_PATH:
             services.keys.require(right, exchange.header(b"authorization"))
         if scope["server"][1] == self._metrics_port:
             await self._metrics_routes(scope, exchange.receive, exchange.send)
-        elif (route := GENERATION_ROUTES.get(scope["path"])) is None:
+        elif route is None:
             await self._cold_routes(scope, exchange.receive, exchange.send)
         elif scope["method"] != "POST":
             raise WrongMethodError(scope["method"], "POST")
         else:
             body = await read_body(scope, exchange.receive, services.settings.max_body_bytes)
-            await route.answer(exchange, body, services.catalog.text_generator)
+            await route.answer(services, exchange, body)
 
 
 async def _guarded(

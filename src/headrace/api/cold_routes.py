@@ -8,8 +8,8 @@ from fastapi import APIRouter, FastAPI, Request
 from headrace import __version__
 from headrace.api.admin_routes import admin_routes
 from headrace.api.openai.errors import ErrorBody
-from headrace.api.openai.generation_routes import GENERATION_ROUTES
 from headrace.api.openai.model_routes import model_routes
+from headrace.api.post_routes import POST_ROUTES
 from headrace.api.status_routes import health_routes
 from headrace.api.v2.openapi import v2_paths
 from headrace.core.errors import RequestError, UnknownRouteError, WrongMethodError, quoted
@@ -40,18 +40,20 @@ class _Application(FastAPI):
 
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        shapes = [ErrorBody, *(route.body for route in GENERATION_ROUTES.values())]
+        shapes = [ErrorBody, *(route.body for route in POST_ROUTES.values())]
         (error, *bodies), schemas = msgspec.json.schema_components(
             shapes, ref_template="#/components/schemas/{name}"
         )
         document["components"]["schemas"].update(schemas)
-        for (path, route), body in zip(GENERATION_ROUTES.items(), bodies, strict=True):
-            answer: dict[str, Any] = {"application/json": {}, "text/event-stream": {}}
+        for (path, route), body in zip(POST_ROUTES.items(), bodies, strict=True):
+            answer: dict[str, Any] = {"application/json": {}}
+            if route.streams:
+                answer["text/event-stream"] = {}
             operation = {
                 "summary": route.summary,
                 "requestBody": {"required": True, "content": _json(body)},
                 "responses": {
-                    "200": {"description": "The answer, in OpenAI's shape", "content": answer},
+                    "200": {"description": "The answer", "content": answer},
                     "default": {"description": "An error", "content": _json(error)},
                 },
             }

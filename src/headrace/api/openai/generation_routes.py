@@ -1,50 +1,45 @@
 """/v1/chat/completions and /v1/completions: the hot routes, with no framework in their way."""
 
-import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
 from headrace.api.exchange import Exchange
 from headrace.api.openai import requests
 from headrace.api.openai.responses import ChatCompletionReply, CompletionReply, Reply
+from headrace.api.route import Route, parsed
 from headrace.api.service_headers import with_service_headers
+from headrace.api.services import Services
 from headrace.api.write_pacer import EVENT_STREAM_HEADERS, PACER
-from headrace.core.generation import Generation, TextGenerator
-
-# A body of this size parses in about a millisecond. A larger one must not hold up the streams.
-_INLINE_BODY_BYTES = 1 << 17
+from headrace.core.generation import Generation
 
 
-@dataclass(frozen=True)
-class GenerationRoute:
-    summary: str
-    body: type
-    parse: Callable[[bytes], requests.Call]
-    reply: Callable[[requests.Call, str], Reply]
-
-    async def answer(
-        self, exchange: Exchange, body: bytes, find_model: Callable[[str], TextGenerator]
-    ) -> None:
-        is_small = len(body) <= _INLINE_BODY_BYTES
-        call = self.parse(body) if is_small else await asyncio.to_thread(self.parse, body)
-        model = find_model(call.model)
-        request = with_service_headers(call.request, exchange)
-        async with exchange.watching_for_hang_up(), model.generate(request) as generation:
-            send = _send_events if call.stream else _send_whole
-            await send(exchange, generation, self.reply(call, exchange.request_id))
+async def _answer(
+    parse: Callable[[bytes], requests.Call],
+    reply: Callable[[requests.Call, str], Reply],
+    services: Services,
+    exchange: Exchange,
+    body: bytes,
+) -> None:
+    call = await parsed(parse, body)
+    model = services.catalog.text_generator(call.model)
+    request = with_service_headers(call.request, exchange)
+    async with exchange.watching_for_hang_up(), model.generate(request) as generation:
+        send = _send_events if call.stream else _send_whole
+        await send(exchange, generation, reply(call, exchange.request_id))
 
 
-GENERATION_ROUTES = {
-    "/v1/chat/completions": GenerationRoute(
-        "Answer a chat",
-        requests.ChatCompletionBody,
-        requests.parse_chat_completion,
-        ChatCompletionReply,
-    ),
-    "/v1/completions": GenerationRoute(
-        "Continue a text", requests.CompletionBody, requests.parse_completion, CompletionReply
-    ),
-}
+CHAT_COMPLETIONS = Route(
+    "Answer a chat",
+    requests.ChatCompletionBody,
+    partial(_answer, requests.parse_chat_completion, ChatCompletionReply),
+    streams=True,
+)
+COMPLETIONS = Route(
+    "Continue a text",
+    requests.CompletionBody,
+    partial(_answer, requests.parse_completion, CompletionReply),
+    streams=True,
+)
 
 
 async def _send_whole(exchange: Exchange, generation: Generation, reply: Reply) -> None:
