@@ -4,14 +4,16 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from headrace.access.api_key import ApiKey
+from headrace.cli.control_flags import ControlFlags
 from headrace.cli.engine_flags import CARRIER, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
 from headrace.cli.flags import flag, parse_interpreters, port_flag, size_flag
+from headrace.cli.fleet_flags import FleetFlags
 from headrace.cli.listeners import listeners
 from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
 from headrace.cli.triton_flags import NAMES, read_triton_flags
@@ -21,7 +23,7 @@ from headrace.repository.source import EMBEDDED
 log = logging.getLogger(__name__)
 
 
-@with_flag_groups(one_model=ModelFlags)
+@with_flag_groups(control=ControlFlags, fleet=FleetFlags, one_model=ModelFlags)
 def serve(
     context: typer.Context,
     model: Annotated[
@@ -31,28 +33,6 @@ def serve(
         list[Path] | None,
         flag("model-repository", "Serve its models. Repeatable.", "model-store", metavar="DIR"),
     ] = None,
-    model_control_mode: Annotated[
-        Literal["none", "poll", "explicit"],
-        flag(
-            "model-control-mode",
-            "Load at the start, as files change, or on request.",
-            case_sensitive=False,
-        ),
-    ] = "none",
-    load_model: Annotated[
-        list[str] | None,
-        flag("load-model", "Explicit mode starts with it, or * for all.", metavar="NAME"),
-    ] = None,
-    repository_poll_secs: Annotated[
-        float, flag("repository-poll-secs", "How often poll mode looks.", min=0, max=10**9)
-    ] = 15,
-    allow_drain_on_reload: Annotated[
-        bool,
-        flag("allow-drain-on-reload", "Pause a model if two versions do not fit.", switch=True),
-    ] = False,
-    allow_model_upload: Annotated[
-        bool, flag("allow-model-upload", "A load request may bring its own files.", switch=True)
-    ] = False,
     allow_client_shm: Annotated[
         bool, flag("allow-client-shm", "Clients may register shared memory.", switch=True)
     ] = False,
@@ -70,30 +50,15 @@ def serve(
     allow_unauthenticated: Annotated[
         bool, flag("allow-unauthenticated", "Allow any --host without a key.", switch=True)
     ] = False,
-    exit_on_error: Annotated[
-        bool, flag("exit-on-error", "Exit if a model fails to load.", switch=True)
-    ] = True,
     http_max_input_size: Annotated[
         int, size_flag("http-max-input-size", "The largest request body, in bytes.")
     ] = 64 << 20,
-    max_queue_size: Annotated[
-        int, flag("max-queue-size", "Requests that may wait for each LLM.", min=0)
-    ] = 1024,
-    default_deadline_ms: Annotated[
-        int | None,
-        flag("default-deadline-ms", "How long a request may wait for a worker.", min=0, max=10**9),
-    ] = None,
-    router: Annotated[
-        Literal["kv", "least-loaded", "round-robin"], flag("router", "How a worker is chosen.")
-    ] = "kv",
-    stall_timeout_secs: Annotated[
-        int,
-        flag("stall-timeout-secs", "A busy worker with no progress is replaced.", min=1, max=10**9),
-    ] = 120,
     engine_python: Annotated[
         list[str] | None, flag("engine-python", "An engine's Python.", metavar="ENGINE=INTERPRETER")
     ] = None,
     *,
+    control: ControlFlags,
+    fleet: FleetFlags,
     one_model: ModelFlags,
     engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
 ) -> None:
@@ -112,7 +77,7 @@ def serve(
         raise unknown_flag(triton.others[0], known_flags(context))
     given = None
     if model is not None and not model_repository:
-        if model_control_mode != "none" or load_model:
+        if control.model_control_mode != "none" or control.load_model:
             raise OperatorError("--model-control-mode and --load-model are for --model-repository")
         given = one_model.source(model, triton.others)
     elif model is None and model_repository:
@@ -120,7 +85,7 @@ def serve(
     else:
         raise OperatorError("give either MODEL, a hub name or a folder, or --model-repository DIR")
 
-    at_start = models_at_start(model_control_mode, load_model or ())
+    at_start = models_at_start(control.model_control_mode, control.load_model or ())
     key = None if api_key is None else ApiKey(api_key)
     admin = None if admin_key is None else ApiKey(admin_key, "--admin-key")
     interpreters = parse_interpreters(engine_python or ())
@@ -131,8 +96,6 @@ def serve(
         from headrace.cli import triton_settings
         from headrace.cli.progress import ProgressLog
         from headrace.cli.server import Server, ServerSettings
-        from headrace.fleet.settings import FleetSettings
-        from headrace.repository.control import ControlSettings
         from headrace.repository.served import LoadSettings
         from headrace.repository.store import Store
 
@@ -150,20 +113,8 @@ def serve(
             shows_gpu_metrics=chosen("allow-gpu-metrics", True),
             grpc=triton_settings.grpc_settings_of(triton),
         )
-        is_polling_off = model_control_mode == "poll" and not repository_poll_secs
-        control = ControlSettings(
-            mode="none" if is_polling_off else model_control_mode,
-            at_start=at_start,
-            poll_s=repository_poll_secs,
-            exit_on_error=exit_on_error,
-            may_drain_first=allow_drain_on_reload,
-            may_upload=allow_model_upload,
-            loads_at_once=chosen("model-load-thread-count", ControlSettings.loads_at_once),
-            retries=chosen("model-load-retry-count", ControlSettings.retries),
-        )
-        deadline_s = None if default_deadline_ms is None else default_deadline_ms / 1000
         loading = LoadSettings(
-            FleetSettings(router, max_queue_size, stall_timeout_secs, deadline_s),
+            fleet.settings(),
             interpreters,
             ProgressLog,
             completes_configs=triton.completes_configs,
@@ -183,7 +134,7 @@ def serve(
                 [each.absolute() for each in model_repository or ()],
                 chosen("model-config-name", ""),
             ),
-            control,
+            control.settings(at_start, triton),
             loading,
             needs_all_models=chosen("strict-readiness", True),
             drain_s=chosen("exit-timeout-secs", ServerSettings.drain_s),

@@ -19,3 +19,5 @@ class FleetSettings:
     max_queue_size: int
     stall_timeout_s: float
     default_deadline_s: float | None
+    split_tokens: int
+    """A prompt with this many uncached tokens goes to a prefill worker, if there is one."""

@@ -4,13 +4,13 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from headrace.core.errors import OperatorError
 from headrace.core.settings_file import read_text
-from headrace.repository.source import MAX_REPLICAS, Instances, WorkerGroup
+from headrace.repository.source import MAX_REPLICAS, Instances, WorkerGroup, with_prefill_workers
 from headrace.workers.environments import engine_named
 
 # What makes workers of different engines one model.
@@ -18,7 +18,8 @@ _SHARED_OPTIONS = ("dtype", "max_model_len", "trust_remote_code")
 
 
 class _ExtraWorkers(msgspec.Struct, forbid_unknown_fields=True):
-    engine: str
+    engine: str | None = None
+    role: Literal["prefill"] | None = None
     count: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)] = 1
     python: str | None = None
     options: dict[str, Any] = {}
@@ -36,20 +37,28 @@ def worker_groups(
     """The model's own workers, and those that the file adds, if there is one."""
     if (serving := _read(path)).background:
         raise OperatorError(f"{path}: background is for tensor models: remove it")
-    shared = {name: options[name] for name in _SHARED_OPTIONS if name in options}
+    own = WorkerGroup(engine, options, instances, _interpreter(path, serving.python))
     try:
-        extras = [
-            WorkerGroup(
-                engine_named(extra.engine),
-                shared | extra.options,
-                (Instances(extra.count),),
-                _interpreter(path, extra.python),
-            )
-            for extra in serving.extra_workers
-        ]
+        extras = [_extra_group(path, extra, own) for extra in serving.extra_workers]
     except OperatorError as error:
         raise OperatorError(f"{path}: {error}") from None
-    return (WorkerGroup(engine, options, instances, _interpreter(path, serving.python)), *extras)
+    return with_prefill_workers([own, *extras])
+
+
+def _extra_group(path: Path, extra: _ExtraWorkers, own: WorkerGroup) -> WorkerGroup:
+    interpreter = _interpreter(path, extra.python)
+    if extra.engine is not None:
+        engine = engine_named(extra.engine)
+        inherited = {name: own.options[name] for name in _SHARED_OPTIONS if name in own.options}
+    elif extra.role is not None:
+        engine, inherited = own.engine, dict(own.options)
+        interpreter = interpreter or own.interpreter
+    else:
+        raise OperatorError('each of extra_workers needs an `engine`, or `role = "prefill"`')
+    instances = (Instances(extra.count),)
+    return WorkerGroup(
+        engine, inherited | extra.options, instances, interpreter, extra.role or "both"
+    )
 
 
 def own_interpreter(path: Path) -> str | None:

@@ -29,6 +29,8 @@ class WorkerConnection:
         self._channel = channel
         self._unsent = Commands()
         self._has_unsent = asyncio.Event()
+        # The first message, even if empty, is answered with the worker's cache.
+        self._has_unsent.set()
 
     def submit(self, submit: Submit) -> None:
         self._unsent.submits.append(submit)
