@@ -1,0 +1,52 @@
+"""How a Llama-like model is cut among tensor-parallel ranks, and how large each part is."""
+
+from dataclasses import dataclass
+
+_MOST_RANKS_SUGGESTED = 16
+
+
+def rank_counts(heads: int, kv_heads: int) -> list[int]:
+    """Those that can share the heads. With more ranks than KV heads, these are copied."""
+    return [
+        ranks
+        for ranks in range(1, min(heads, 4096) + 1)
+        if heads % ranks == 0 and (kv_heads % ranks == 0 or ranks % kv_heads == 0)
+    ]
+
+
+def rank_fault(heads: int, kv_heads: int, ranks: int) -> str | None:
+    counts = rank_counts(heads, kv_heads)
+    if ranks in counts:
+        return None
+    *fewer, most = (str(count) for count in counts if count <= _MOST_RANKS_SUGGESTED)
+    return (
+        f"{heads} attention heads and {kv_heads} KV heads do not divide among {ranks} ranks: "
+        f"set tensor_parallel_size to {', '.join(fewer)}{' or ' * bool(fewer)}{most}"
+    )
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    hidden_size: int
+    intermediate_size: int
+    vocab_size: int
+    tied_embeddings: bool
+
+    def rank_matrix_elements(self, ranks: int) -> int:
+        """Of the rank that has the most. Norms and biases are too small to count."""
+        heads = _part(self.heads, ranks) + _part(self.kv_heads, ranks)
+        layer = 2 * heads * self.head_dim + 3 * _part(self.intermediate_size, ranks)
+        tables = _part(self.vocab_size, ranks) * (1 if self.tied_embeddings else 2)
+        return (self.layers * layer + tables) * self.hidden_size
+
+    def rank_token_elements(self, ranks: int) -> int:
+        """Of one token's keys and values, over all layers."""
+        return 2 * self.layers * _part(self.kv_heads, ranks) * self.head_dim
+
+
+def _part(count: int, ranks: int) -> int:
+    return -(-count // ranks)
