@@ -1,20 +1,13 @@
-"""Chooses the next token of every stream in a batch.
+"""Draws on the host, for a runner that gives logits."""
 
-A draw is a function of the seed and the position, not of a generator's state. So a stream is the
-same in any batch, after preemption, and on another worker.
-"""
-
-import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
-from hashlib import blake2b
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..contract import engine_pb2 as pb
+from .draws import GREEDY_BELOW, LARGEST_LOGIT, Draw, Drawn, Edits, Sampler, uniform
 from .runner import Logits
-
-GREEDY_BELOW = 1e-5
 
 # Rows are drawn in groups whose weights stay in the CPU's cache between passes.
 _GROUP_BYTES = 400_000
@@ -22,16 +15,56 @@ _RUN = 256
 # exp() of this is far below what a draw can resolve, yet no denormal.
 _LEAST_EXPONENT = -80.0
 
+# What each byte of a mask adds to its eight logits. Looking it up takes no branch.
+_BANS = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 0, -np.inf).astype(np.float32)
+
 _Weights = NDArray[np.float32]
 
 
-@dataclass(frozen=True, slots=True)
-class Sampler:
-    temperature: float = 0
-    top_k: int = 0
-    top_p: float = 1
-    min_p: float = 0
-    seed: int = 0
+def draw_rows(logits: Logits, draws: Sequence[Draw]) -> Drawn:
+    """Changes the logits."""
+    unedited = {}
+    for row, draw in enumerate(draws):
+        if draw.top_logprobs is not None:
+            unedited[row] = logits[row].copy() if draw.edits else logits[row]
+        if draw.edits:
+            edit(logits[row], draw.edits)
+    tokens = sample(logits, [draw.sampler for draw in draws], [draw.position for draw in draws])
+    logprobs = {}
+    for row, values in unedited.items():
+        if (token := tokens[row]) is not None:
+            draw = draws[row]
+            tokens[row] = token = token if draw.given is None else draw.given
+            logprobs[row] = _logprobs(values, token, draw.top_logprobs or 0)
+    return Drawn(tokens, logprobs)
+
+
+def edit(row: Logits, edits: Edits) -> None:
+    if edits.scaled:
+        ids, factor = edits.scaled
+        values = row[ids].astype(np.float64)
+        with np.errstate(over="ignore"):
+            scaled = np.where(values > 0, values / factor, values * factor)
+        row[ids] = scaled.clip(-LARGEST_LOGIT, LARGEST_LOGIT)
+    if edits.added:
+        ids, amounts = edits.added
+        row[ids] += amounts
+    if edits.allowed is not None:
+        row += _BANS.take(edits.allowed, axis=0).ravel()[: len(row)]
+
+
+def _logprobs(row: Logits, token: int, top: int) -> pb.TokenLogprobs:
+    shifted = row - row.max()
+    log_total = np.log(np.exp(np.maximum(shifted, _LEAST_EXPONENT)).sum())
+    logprobs = pb.TokenLogprobs(
+        logprob=shifted[token] - log_total, rank=np.count_nonzero(row > row[token]) + 1
+    )
+    if top := min(top, len(row)):
+        leaders = np.flatnonzero(row >= np.partition(row, -top)[-top])
+        leaders = leaders[np.argsort(-row[leaders], kind="stable")[:top]]
+        logprobs.top_token_ids.extend(leaders.tolist())
+        logprobs.top_logprobs.extend((shifted[leaders] - log_total).tolist())
+    return logprobs
 
 
 def sample(
@@ -51,7 +84,7 @@ def sample(
         rows = drawn[begin : begin + group]
         weights = _weights(logits[rows], peaks[rows], [samplers[i].temperature for i in rows])
         for i, row in zip(rows, weights, strict=True):
-            tokens[i] = _draw(row, samplers[i], _uniform(samplers[i].seed, positions[i]))
+            tokens[i] = _draw(row, samplers[i], uniform(samplers[i].seed, positions[i]))
     return tokens
 
 
@@ -63,18 +96,12 @@ def _weights(logits: Logits, peaks: Logits, temperatures: list[float]) -> _Weigh
     return np.exp(logits, out=logits)
 
 
-def _uniform(seed: int, position: int) -> float:
-    """In (0, 1), and never so near 0 that a banned token's weight could be drawn."""
-    digest = blake2b(struct.pack("<QQ", seed, position), digest_size=6).digest()
-    return (int.from_bytes(digest) + 0.5) / 2**48
-
-
-def _draw(weights: _Weights, sampler: Sampler, uniform: float) -> int:
+def _draw(weights: _Weights, sampler: Sampler, share: float) -> int:
     if least := _least_kept(weights, sampler):
         kept = np.flatnonzero(weights >= least)
-        return int(kept[_locate(weights[kept], uniform)[0]])
+        return int(kept[_locate(weights[kept], share)[0]])
     # A running sum over the whole vocabulary is slow, so find the run first and then the token.
-    run, within = _locate(np.add.reduceat(weights, np.arange(0, len(weights), _RUN)), uniform)
+    run, within = _locate(np.add.reduceat(weights, np.arange(0, len(weights), _RUN)), share)
     return run * _RUN + _locate(weights[run * _RUN : (run + 1) * _RUN], within)[0]
 
 
