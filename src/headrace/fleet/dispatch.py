@@ -5,8 +5,10 @@ from collections.abc import Callable
 from headrace.fleet.queue import FairQueue
 from headrace.fleet.resume import bound_engine, submit_for
 from headrace.fleet.router import Choice, Router, load_rank
+from headrace.fleet.split import decode_submit, prefill_submit, prefillers_for
 from headrace.fleet.stream import TokenStream
 from headrace.fleet.worker import Worker
+from headrace_engines.contract.engine_pb2 import Submit
 
 LOSSES_BEFORE_TRIAL = 2
 # How far past streams that wait for a particular worker one round looks.
@@ -14,28 +16,38 @@ _MOST_PASSED_OVER = 16
 
 
 class Dispatcher:
-    def __init__(self, router: Router, on_first_bind: Callable[[TokenStream], None]) -> None:
+    def __init__(
+        self, router: Router, on_first_bind: Callable[[TokenStream], None], split_tokens: int
+    ) -> None:
         self.queue = FairQueue()
         self.interrupted: list[TokenStream] = []
-        """Those whose worker was lost. They were admitted once, so they go before the queue."""
+        """Those whose worker was lost, or whose prompt a prefill worker has done. They were
+        admitted once, so they go before the queue."""
         self.workers: list[Worker] = []
+        """Those that answer."""
+        self.prefillers: list[Worker] = []
         self.starting: dict[str, str] = {}
         """The engine of each worker that is expected, by its name."""
         self.router = router
         self._on_first_bind = on_first_bind
+        self._split_tokens = split_tokens
         self._awaited: set[Worker] = set()
-        self._any_will_do = False
+        self._any_will_do = self._is_stale = False
 
     def __len__(self) -> int:
         return len(self.queue) + len(self.interrupted)
 
     def is_waiting_on(self, worker: Worker) -> bool:
         """Whether this worker's step can change the outcome of the last round."""
-        return worker in self._awaited or (self._any_will_do and worker.is_open)
+        return self._is_stale or worker in self._awaited or (self._any_will_do and worker.is_open)
+
+    def reconsider(self) -> None:
+        """Streams have come that the last round did not see."""
+        self._is_stale = True
 
     def dispatch(self) -> None:
         self._awaited.clear()
-        self._any_will_do = False
+        self._any_will_do = self._is_stale = False
         # A worker that a stream waits for is closed to those behind it, so that it cannot starve.
         offered = [worker for worker in self.workers if not worker.draining]
         if self.interrupted:
@@ -47,7 +59,7 @@ class Dispatcher:
             if not any(worker.is_open for worker in offered):
                 break
             stream = self.queue.pop()
-            if self._place(stream, offered, offered):
+            if self._place(stream, _able(offered, stream), offered):
                 self._on_first_bind(stream)
             else:
                 passed_over.append(stream)
@@ -58,7 +70,11 @@ class Dispatcher:
     def _resume(self, stream: TokenStream, offered: list[Worker]) -> bool:
         engine = bound_engine(stream)
         engines = {*self.starting.values(), *(w.engine for w in self.workers if not w.draining)}
-        fitting = [w for w in offered if w.engine == engine] if engine in engines else offered
+        fitting = _able(offered, stream)
+        if engine in engines:
+            fitting = [worker for worker in fitting if worker.engine == engine]
+        if handover := stream.handover:
+            fitting = [each for each in fitting if each.kv_format == handover.kv_format] or fitting
         if stream.losses < LOSSES_BEFORE_TRIAL:
             return self._place(stream, fitting, offered)
         if not fitting:
@@ -84,18 +100,43 @@ class Dispatcher:
             if full:
                 offered.remove(min(full, key=load_rank))
             return False
+        if (leader := stream.leader) and leader.author and leader.author in ready:
+            self._bind(stream, Choice(leader.author, stream.prompt_tokens - 1))
+            return True
         choice = self.router.choose(stream, ready, full)
         if choice.worker in ready:
-            self._bind(stream, choice)
-            return True
+            return self._begin(stream, choice)
         if stream.awaited is None or stream.awaited[0] is not choice.worker:
             stream.awaited = choice.worker, choice.worker.processed_tokens
         offered.remove(choice.worker)
         self._awaited.add(choice.worker)
         return False
 
+    def _begin(self, stream: TokenStream, choice: Choice) -> bool:
+        """On the chosen worker, or first on a prefill worker."""
+        prefillers = prefillers_for(stream, choice, self.prefillers, self._split_tokens)
+        if ready := [worker for worker in prefillers if worker.has_room_for(stream)]:
+            self._hand(stream, self.router.choose(stream, ready, ()), prefill_submit(stream))
+        elif prefillers and choice.worker.streams:
+            self._awaited.update(prefillers)
+            self._any_will_do = True
+            return False
+        else:
+            self._bind(stream, choice)
+        return True
+
     def _bind(self, stream: TokenStream, choice: Choice) -> None:
-        submit, stream.to_replay = submit_for(stream, choice.worker)
-        stream.awaited = None
+        if submit := decode_submit(stream, choice.worker):
+            choice = Choice(choice.worker, stream.prompt_tokens - 1)
+        else:
+            submit, stream.to_replay = submit_for(stream, choice.worker)
+        self._hand(stream, choice, submit)
+
+    def _hand(self, stream: TokenStream, choice: Choice, submit: Submit) -> None:
+        stream.awaited, stream.was_bound = None, True
         choice.worker.take(stream, submit, choice.cached_tokens)
         self.router.stream_bound(choice.worker, stream)
+
+
+def _able(workers: list[Worker], stream: TokenStream) -> list[Worker]:
+    return [worker for worker in workers if worker.supports(stream)] if stream.needs else workers

@@ -25,6 +25,8 @@ RECOMPUTE_WEIGHT = 8
 # The copy of a prefix that is asked for again and again will be used, so less of it is waste.
 _COPY_WEIGHT = 4
 _PREFIXES_REMEMBERED = 4096
+# What it costs a worker to read an adapter, and to carry one more in its passes.
+_ADAPTER_COST_TOKENS = 256
 
 
 class KvRouter(Router):
@@ -44,7 +46,7 @@ class KvRouter(Router):
             saving = RECOMPUTE_WEIGHT * cached.get(worker, 0)
             return worker.load_tokens - saving, worker.assigned_tokens
 
-        idlest = min(ready, key=load_rank)
+        idlest = _idlest(stream, ready)
         # Only a worker with more of the prompt can beat the idlest, and there are few such.
         least = cached.get(idlest, 0)
         best = min([idlest, *(each for each in ready if cached.get(each, 0) > least)], key=cost)
@@ -93,6 +95,17 @@ class KvRouter(Router):
 
     def stream_left(self, worker: Worker, stream: TokenStream, *, computed: bool) -> None:
         self._index.settle(worker, stream, computed=computed)
+
+
+def _idlest(stream: TokenStream, ready: Sequence[Worker]) -> Worker:
+    if not (digest := stream.submit.adapter.digest):
+        return min(ready, key=load_rank)
+
+    def rank(worker: Worker) -> tuple[int, int]:
+        load, assigned = load_rank(worker)
+        return load + _ADAPTER_COST_TOKENS * (digest not in worker.adapters), assigned
+
+    return min(ready, key=rank)
 
 
 def _tokens_waited(stream: TokenStream, worker: Worker) -> int:

@@ -5,6 +5,7 @@ earns no credit while it asks for nothing: when it comes back, it starts level w
 """
 
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 from operator import attrgetter
 
 from headrace.fleet.stream import Tenant, TokenStream
@@ -22,6 +23,10 @@ class FairQueue:
 
     def __len__(self) -> int:
         return self._length
+
+    def __iter__(self) -> Iterator[TokenStream]:
+        """In no order."""
+        return (stream for line in self._lines.values() for stream in line)
 
     def join(self, name: str) -> Tenant:
         """The tenant of a new stream. `leave` when the stream is over."""

@@ -13,15 +13,21 @@ from headrace.core.errors import (
     UnavailableError,
 )
 from headrace.core.generation import FinishReason, Service
+from headrace.fleet import accounts
+from headrace.fleet.abilities import Abilities
+from headrace.fleet.adapters import Adapters
 from headrace.fleet.dispatch import Dispatcher
+from headrace.fleet.followers import Followers
 from headrace.fleet.pace import Pace
 from headrace.fleet.resume import past_replay
 from headrace.fleet.router import Router
-from headrace.fleet.stream import TokenStream
+from headrace.fleet.split import SPLIT_TOKENS
+from headrace.fleet.stream import Handover, TokenStream
 from headrace.fleet.worker import Worker, WorkerLink
 from headrace.telemetry.metrics import FleetLoad, ModelMetrics
 from headrace_engines.contract import engine_pb2
 from headrace_engines.contract.engine_pb2 import Description, Step, StreamDelta, Submit
+from headrace_engines.contract.refusal import features_of
 
 # Where workers die often for other reasons, one of them will die during some innocent's trial.
 _TRIALS_TO_CONVICT = 2
@@ -39,11 +45,16 @@ class FleetScheduler:
         max_queue_size: int,
         metrics: ModelMetrics,
         clock: Callable[[], float] = time.monotonic,
+        *,
+        split_tokens: int = SPLIT_TOKENS,
     ) -> None:
         self.clock = clock
         self.description = Description()
         """Of the worker with the shortest context. It stands while workers are being replaced."""
-        self._dispatcher = Dispatcher(router, self._note_first_bind)
+        self.adapters = Adapters()
+        self._dispatcher = Dispatcher(router, self._note_first_bind, split_tokens)
+        self._abilities = Abilities()
+        self._followers = Followers()
         self._queue = self._dispatcher.queue
         self._router = router
         self._pace = Pace()
@@ -54,19 +65,25 @@ class FleetScheduler:
 
     @property
     def workers(self) -> list[Worker]:
-        return self._dispatcher.workers
+        return self._dispatcher.workers + self._dispatcher.prefillers
 
     @property
     def is_ready(self) -> bool:
-        return any(not worker.draining for worker in self.workers)
+        return any(not worker.draining for worker in self._dispatcher.workers)
+
+    @property
+    def longest_wait_s(self) -> float:
+        """Of the streams now in the queue."""
+        now = self.clock()
+        return now - min((stream.queued_at for stream in self._queue), default=now)
 
     def check_admission(self, service: Service) -> None:
         """Raises what `submit` would, so that no work is spent on a request that has no place."""
         if self._refusal is not None:
             raise UnavailableError(self._refusal)
         queue = self._queue
-        if len(queue) >= self._max_queue_size:
-            may_start = not queue and any(worker.is_open for worker in self.workers)
+        if len(queue) + len(self._followers) >= self._max_queue_size:
+            may_start = not queue and any(worker.is_open for worker in self._dispatcher.workers)
             if not (may_start or queue.displaced_by(service.tenant, service.priority)):
                 raise self._queue_full()
         if service.deadline_s is not None and queue:
@@ -77,15 +94,27 @@ class FleetScheduler:
                     f"which is past its deadline of {service.deadline_s:g} s. Try again shortly."
                 )
 
-    def submit(self, submit: Submit, service: Service, arrived_at: float) -> TokenStream:
-        """Takes the message over, and gives it its id. The caller must `release` the stream."""
+    def submit(
+        self,
+        submit: Submit,
+        service: Service,
+        arrived_at: float,
+        follows: TokenStream | None = None,
+    ) -> TokenStream:
+        """Takes the message over, and gives it its id. The caller must `release` the stream.
+
+        One that follows another has the same prompt, and was admitted with it.
+        """
+        if follows is not None:
+            return self._follow(self._open(submit, service, arrived_at), follows)
         self.check_admission(service)
+        if error := self._inability(features_of(submit)):
+            raise error
         queue = self._queue
         displaced = None
         if len(queue) >= self._max_queue_size:
             displaced = queue.displaced_by(service.tenant, service.priority)
-        submit.stream_id, submit.priority = next(self._stream_ids), service.priority
-        stream = TokenStream(submit, queue.join(service.tenant), arrived_at, self.clock())
+        stream = self._open(submit, service, arrived_at)
         if not queue:
             self._pace.forget()
         queue.add(stream)
@@ -104,8 +133,8 @@ class FleetScheduler:
 
     def expire(self, stream: TokenStream) -> None:
         """Its deadline has come. A stream that a worker has taken goes on."""
-        is_queued = stream.worker is None and not (stream.losses or stream.token_ids)
-        if stream.ending is None and is_queued:
+        has_begun = stream.was_bound or (stream.leader and stream.leader.was_bound)
+        if stream.ending is None and not has_begun:
             self._end(stream, DeadlineError("No worker had room before the request's deadline."))
             self._dispatch()
 
@@ -113,6 +142,7 @@ class FleetScheduler:
         """Says that a worker of this name and engine is starting, or with None that none is."""
         if engine is None:
             self._dispatcher.starting.pop(name, None)
+            self._end_unsupported()
             self._dispatch()
         else:
             self._dispatcher.starting[name] = engine
@@ -120,24 +150,27 @@ class FleetScheduler:
     def attach(self, name: str, link: WorkerLink, *, draining: bool = False) -> Worker:
         worker = Worker(name, link)
         worker.draining = draining
-        self.workers.append(worker)
+        self._peers_of(worker).append(worker)
         self._router.worker_joined(worker)
-        if not draining:
+        if not worker.is_prefiller:
+            self._abilities.note(worker)
+            descriptions = (each.link.description for each in self._dispatcher.workers)
+            self.description = min(descriptions, key=lambda each: each.max_model_len)
+        if self.is_ready:
             self._refusal = None
-        descriptions = (each.link.description for each in self.workers)
-        self.description = min(descriptions, key=lambda each: each.max_model_len)
         self.expect(name, None)
         return worker
 
     def set_draining(self, worker: Worker, draining: bool) -> None:
         worker.draining = draining
-        if not draining:
+        if self.is_ready:
             self._refusal = None
+        self._end_unsupported()
         self._dispatch()
 
     def detach(self, worker: Worker) -> None:
         """The worker is gone. Its streams go on elsewhere, but for one that is to blame."""
-        self.workers.remove(worker)
+        self._peers_of(worker).remove(worker)
         self._router.worker_left(worker)
         if suspect := worker.on_trial:
             suspect.failed_trials += 1
@@ -150,14 +183,17 @@ class FleetScheduler:
         for stream in list(worker.streams.values()):
             worker.drop(stream)
             stream.note_loss()
+            stream.handover = None
             self._dispatcher.interrupted.append(stream)
             self._metrics.streams_moved += 1
+            self._metrics.split_fallbacks += worker.is_prefiller
+        self._end_unsupported()
         self._dispatch()
 
     def shut_down(self, reason: str) -> None:
-        self._refuse(reason)
         for stream in [stream for worker in self.workers for stream in worker.streams.values()]:
             self._end(stream, UnavailableError(reason))
+        self._refuse(reason)
 
     def refuse_if_deserted(self, reason: str) -> None:
         """Refuses if no worker takes requests, and there is none to wait for."""
@@ -166,11 +202,17 @@ class FleetScheduler:
 
     def on_step(self, worker: Worker, step: Step) -> None:
         now, metrics, streams = self.clock(), self._metrics, worker.streams
-        self._note_step(worker, step)
+        accounts.note_step(metrics, worker, step)
+        worker.note_step(step)
+        if events := step.cache_events:
+            self._router.cache_changed(worker, events)
         for delta in step.deltas:
             stream = streams.get(delta.stream_id)
             if stream is None:
                 continue  # aborted while this step was on its way
+            if worker.is_prefiller:
+                self._hand_over(worker, stream, delta)
+                continue
             token_ids: list[int] | None = delta.token_ids[:]
             if token_ids and stream.id in worker.prefills:
                 worker.end_prefill(stream)
@@ -178,11 +220,14 @@ class FleetScheduler:
                 token_ids = past_replay(stream, token_ids)
             if token_ids:
                 if stream.last_token_at is None:
-                    self._note_first_token(worker, stream, delta, now)
+                    accounts.note_first_token(metrics, worker, stream, delta, now)
+                    self._release_followers(stream)
                 else:
                     metrics.time_between_tokens_s.observe(now - stream.last_token_at)
                 stream.last_token_at = now
                 metrics.generated_tokens += len(token_ids)
+                if stream.needs:
+                    stream.logprobs += delta.logprobs[-len(token_ids) :]
                 stream.push(token_ids)
             if token_ids is None or (delta.finish_reason and stream.to_replay):
                 worker.link.abort(stream.id)
@@ -194,6 +239,62 @@ class FleetScheduler:
             worker.on_trial = None
         if self._dispatcher.is_waiting_on(worker):
             self._dispatch()
+
+    def _open(self, submit: Submit, service: Service, arrived_at: float) -> TokenStream:
+        submit.stream_id, submit.priority = next(self._stream_ids), service.priority
+        return TokenStream(submit, self._queue.join(service.tenant), arrived_at, self.clock())
+
+    def _follow(self, stream: TokenStream, leader: TokenStream) -> TokenStream:
+        if isinstance(leader.ending, RequestError):
+            self._end(stream, leader.ending)
+            return stream
+        description = self.description
+        is_cached = engine_pb2.FEATURE_CACHE_EVENTS in description.features
+        if is_cached and stream.prompt_tokens > description.block_size:
+            stream.leader = leader
+        if stream.leader and not (leader.token_ids or leader.ending):
+            self._followers.hold(stream, leader)
+        else:
+            self._queue.add(stream)
+            self._dispatch()
+        return stream
+
+    def _release_followers(self, leader: TokenStream) -> None:
+        for stream in self._followers.release(leader):
+            self._queue.add(stream)
+            self._dispatcher.reconsider()
+
+    def _hand_over(self, worker: Worker, stream: TokenStream, delta: StreamDelta) -> None:
+        """If the prefill worker refused or failed, the decode worker will say whether it must."""
+        if not delta.finish_reason:
+            return
+        is_done = delta.finish_reason == engine_pb2.FINISH_REASON_PREFILLED
+        if is_done:
+            cached_tokens = delta.prompt.cached_tokens
+            stream.handover = Handover(
+                delta.kv_transfer_parameters, worker.kv_format, cached_tokens
+            )
+            worker.completed_streams += 1
+        self._metrics.split_fallbacks += not is_done
+        self._router.stream_left(worker, stream, computed=is_done)
+        worker.drop(stream)
+        self._dispatcher.interrupted.append(stream)
+        self._dispatcher.reconsider()
+
+    def _peers_of(self, worker: Worker) -> list[Worker]:
+        return self._dispatcher.prefillers if worker.is_prefiller else self._dispatcher.workers
+
+    def _inability(self, needs: dict[engine_pb2.Feature, str]) -> RequestError | None:
+        if not needs:
+            return None
+        dispatcher = self._dispatcher
+        return self._abilities.refusal(needs, dispatcher.workers, dispatcher.starting.values())
+
+    def _end_unsupported(self) -> None:
+        """Those that wait for a kind of worker that the model no longer has."""
+        for stream in [*self._dispatcher.interrupted, *self._queue]:
+            if error := self._inability(stream.needs):
+                self._end(stream, error)
 
     def _refuse(self, reason: str) -> None:
         """Ends the streams that wait, and turns new ones away until a worker takes them."""
@@ -215,8 +316,13 @@ class FleetScheduler:
             self._dispatcher.interrupted.remove(stream)
         else:
             self._queue.discard(stream)
+            self._followers.discard(stream)
         self._queue.leave(stream)
         stream.end(ending)
+        if isinstance(ending, RequestError):
+            for follower in self._followers.release(stream):
+                self._end(follower, ending)
+        self._release_followers(stream)
 
     def _queue_full(self) -> QueueFullError:
         return QueueFullError(
@@ -227,39 +333,11 @@ class FleetScheduler:
         now = self.clock()
         stream.tenant.served_tokens += stream.prompt_tokens
         self._pace.note_departure(now)
+        self._metrics.split_prefills += bool(stream.worker and stream.worker.is_prefiller)
         self._metrics.queue_time_s.observe(now - stream.queued_at)
 
-    def _note_first_token(
-        self, worker: Worker, stream: TokenStream, delta: StreamDelta, now: float
-    ) -> None:
-        stream.author = worker
-        stream.prompt_tokens = delta.prompt.tokens or stream.prompt_tokens
-        stream.cached_tokens = delta.prompt.cached_tokens
-        self._metrics.time_to_first_token_s.observe(now - stream.arrived_at)
-        self._metrics.prompt_tokens += stream.prompt_tokens
-        self._metrics.cached_prompt_tokens += stream.cached_tokens
-
-    def _note_step(self, worker: Worker, step: Step) -> None:
-        metrics = self._metrics
-        if sequences := step.batch_sequences:
-            metrics.batch_sequences.observe(sequences)
-            metrics.batch_tokens.observe(step.batch_tokens)
-        # A worker counts from its own start, and the metric must not fall when it is replaced.
-        metrics.preemptions += max(0, step.load.preemptions - worker.reported.preemptions)
-        worker.note_step(step)
-        if events := step.cache_events:
-            self._router.cache_changed(worker, events)
-
     def load(self) -> FleetLoad:
-        reports = [worker.reported for worker in self.workers]
-        return FleetLoad(
-            queued=len(self._dispatcher),
-            running=sum(report.running for report in reports),
-            engine_waiting=sum(report.waiting for report in reports),
-            used_blocks=sum(report.used_blocks for report in reports),
-            total_blocks=sum(worker.total_blocks for worker in self.workers),
-            workers_ready=sum(not worker.draining for worker in self.workers),
-        )
+        return accounts.load_of(self.workers, len(self._dispatcher) + len(self._followers))
 
 
 def _ending_of(delta: StreamDelta) -> FinishReason | RequestError:

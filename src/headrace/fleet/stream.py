@@ -2,12 +2,13 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.core.errors import RequestError
 from headrace.core.generation import FinishReason
 from headrace_engines.contract.block_hash import block_hashes, root_hash_of
-from headrace_engines.contract.engine_pb2 import Submit
+from headrace_engines.contract.engine_pb2 import Submit, TokenLogprobs
+from headrace_engines.contract.refusal import features_of
 
 if TYPE_CHECKING:
     from headrace.fleet.worker import Worker
@@ -23,11 +24,21 @@ class Tenant:
     streams: int = 0
 
 
+class Handover(NamedTuple):
+    """Where a prefill worker has left a stream's blocks."""
+
+    parameters: bytes
+    kv_format: str
+    cached_tokens: int
+    """What that worker did not have to compute."""
+
+
 class TokenStream:
     """It keeps all its tokens: the scheduler never waits for a reader, and a worker may be lost."""
 
     def __init__(self, submit: Submit, tenant: Tenant, arrived_at: float, queued_at: float) -> None:
         self.submit = submit
+        self.needs = features_of(submit)
         self.id = submit.stream_id
         self.rank = (submit.priority, submit.stream_id)
         self.tenant = tenant
@@ -37,6 +48,9 @@ class TokenStream:
         self.prompt_tokens = len(submit.prompt_token_ids)
         self.cached_tokens = 0
         self.token_ids: list[int] = []
+        self.logprobs: list[TokenLogprobs] = []
+        """One for each of token_ids, if they were asked for."""
+        self.prompt_logprobs: list[TokenLogprobs] = []
         self.ending: FinishReason | RequestError | None = None
 
         self.worker: Worker | None = None
@@ -51,6 +65,10 @@ class TokenStream:
         """Those of its losses in which it was the only suspect."""
         self.to_replay = 0
         """Tokens that it has, and that its worker is generating again."""
+        self.was_bound = False
+        self.handover: Handover | None = None
+        self.leader: TokenStream | None = None
+        """An earlier stream with the same prompt, whose prefill it is to share."""
 
         self._hashes: dict[int, list[bytes]] = {}
         self._harmless_at = 0

@@ -1,5 +1,6 @@
 """What the scheduler knows of one worker: its streams, its load and its room."""
 
+from collections import OrderedDict
 from typing import NamedTuple, Protocol
 
 from headrace.fleet.stream import TokenStream
@@ -11,6 +12,7 @@ STREAM_COST_TOKENS = 64
 _USUAL_STEP_TOKENS = 2048
 # One step's prompt tokens in the engine and one more in hand: it never idles, and hoards nothing.
 _STEPS_OF_BACKLOG = 2
+_ADAPTERS_REMEMBERED = 8
 
 
 class WorkerLink(Protocol):
@@ -38,6 +40,12 @@ class Worker:
         self.total_blocks = description.total_blocks
         self.can_resume = engine_pb2.FEATURE_RESUME in description.features
         self.has_prefix_cache = engine_pb2.FEATURE_CACHE_EVENTS in description.features
+        self.features = frozenset(description.features)
+        self.is_prefiller = description.role == engine_pb2.ROLE_PREFILL
+        self.can_fetch_kv = description.role == engine_pb2.ROLE_DECODE
+        self.kv_format = description.kv_format
+        self.adapters: OrderedDict[str, None] = OrderedDict()
+        """The digests of those that it was last asked for, and so has at hand."""
         self.streams: dict[int, TokenStream] = {}
         self.prefills: dict[int, _Prefill] = {}
         """Of the streams for which it has sent no token yet."""
@@ -45,6 +53,8 @@ class Worker:
         self.on_trial: TokenStream | None = None
         """A stream suspected of killing workers, until it is cleared. No other is taken."""
         self.reported = Load()
+        self._other_streams = 0
+        """Those of other servers. They take its room as ours do."""
         self.backlog_tokens = 0
         self.assigned_tokens = 0
         self.completed_streams = 0
@@ -57,19 +67,23 @@ class Worker:
 
     @property
     def load_tokens(self) -> int:
-        return self.backlog_tokens + STREAM_COST_TOKENS * len(self.streams)
+        return self.backlog_tokens + STREAM_COST_TOKENS * (len(self.streams) + self._other_streams)
 
     @property
     def is_open(self) -> bool:
         return (
-            len(self.streams) < self._max_streams
+            len(self.streams) + self._other_streams < self._max_streams
             and self.backlog_tokens < self._max_backlog_tokens
             and not (self.draining or self.on_trial)
         )
 
+    def supports(self, stream: TokenStream) -> bool:
+        return self.features.issuperset(stream.needs)
+
     def has_room_for(self, stream: TokenStream) -> bool:
         if not self.streams:
-            return not self.draining
+            # Waiting for blocks that other servers keep taking could be waiting for ever.
+            return self.is_open
         # A spare block for every stream, so that admitting one does not preempt another.
         spoken_for = self.reported.used_blocks + self._prefill.blocks + len(self.streams)
         return self.is_open and spoken_for + self._blocks_of(stream) <= self.total_blocks
@@ -82,6 +96,11 @@ class Worker:
         )
         self.backlog_tokens += prefill.tokens
         self.assigned_tokens += prefill.tokens
+        if stream.needs and (digest := submit.adapter.digest):
+            self.adapters[digest] = None
+            self.adapters.move_to_end(digest)
+            if len(self.adapters) > _ADAPTERS_REMEMBERED:
+                self.adapters.popitem(last=False)
         self.link.submit(submit)
 
     def end_prefill(self, stream: TokenStream) -> None:
@@ -100,6 +119,7 @@ class Worker:
 
     def note_step(self, step: Step) -> None:
         self.reported = step.load
+        self._other_streams = self.reported.other_streams
         self.processed_tokens += step.batch_tokens or len(step.deltas)
         if self.backlog_tokens:
             # A decoding sequence has one token in a step. The rest were prompts'.

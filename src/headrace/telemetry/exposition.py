@@ -36,6 +36,9 @@ _COUNTERS: tuple[tuple[str, str, _Number], ...] = (
     ("preemptions", "Times a request gave up its KV blocks.", lambda m: m.preemptions),
     ("worker_restarts", "Attempts to replace a lost worker.", lambda m: m.worker_restarts),
     ("streams_moved", "Times a request lost its worker.", lambda m: m.streams_moved),
+    ("split_prefills", "Prompts sent to a prefill worker.", lambda m: m.split_prefills),
+    ("split_fallbacks", "Of those, the ones computed again.", lambda m: m.split_fallbacks),
+    ("kv_transferred_tokens", "Tokens fetched from such workers.", lambda m: m.transferred_tokens),
 )
 _HISTOGRAMS: tuple[tuple[str, str, Callable[[ModelMetrics], Histogram]], ...] = (
     ("time_to_first_token_seconds", "Arrival to first token.", lambda m: m.time_to_first_token_s),

@@ -59,5 +59,8 @@ class ModelMetrics:
     preemptions: int = 0
     worker_restarts: int = 0
     streams_moved: int = 0
+    split_prefills: int = 0
+    split_fallbacks: int = 0
+    transferred_tokens: int = 0
     read_load: Callable[[], FleetLoad] = FleetLoad
     """Called when scraped, so that no step has to add up the fleet."""
