@@ -13,6 +13,11 @@ class ApiSettings:
     max_body_bytes: int = 64 << 20
     """Of an HTTP request."""
 
+    media_hosts: frozenset[str] = frozenset()
+    """Each is HOST, for the usual ports, or HOST:PORT."""
+
+    stream_resume_s: float = 30.0
+    response_store_s: float = 3600.0
     allows_client_shm: bool = False
     shows_metrics: bool = True
     shows_cpu_metrics: bool = True
