@@ -3,12 +3,12 @@
 from ..contract import CONTRACT_VERSION
 from ..contract import engine_pb2 as pb
 from ..contract.launch import WorkerSpec
+from ..contract.sizing import Sizes
 from .blocks import BlockPool
 from .engine import EmbeddedEngine
 from .options import Options
 from .runner import BLOCK_SIZE, Runner
 from .scheduler import Limits, Scheduler
-from .sizing import Sizes
 
 
 def build_engine(

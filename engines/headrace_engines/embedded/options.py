@@ -7,9 +7,12 @@ from dataclasses import dataclass, fields
 from typing import Literal, TypeVar
 
 from ..contract.launch import StartError
+from ..contract.sizing import GPU_MEMORY_UTILIZATION, default_max_num_seqs
 from .runner import Dtype
 
 _T = TypeVar("_T")
+
+Device = Literal["cpu", "cuda"]
 
 _DTYPES: dict[str, Dtype | None] = {
     "auto": None,
@@ -20,7 +23,11 @@ _DTYPES: dict[str, Dtype | None] = {
     "half": "float16",
 }
 _QUANTIZATIONS: dict[str, Literal["int8"]] = {"int8": "int8"}
+_DEVICES: dict[str, Device | None] = {"auto": None, "cpu": "cpu", "cuda": "cuda"}
 _MAX_THREADS = 256
+_MAX_RANKS = 64
+_MAX_ADAPTERS = 4096
+_MAX_LORA_RANK = 512
 _MAX_TOKENS = 1 << 24
 
 
@@ -37,26 +44,61 @@ class Options:
     enable_prefix_caching: bool
     num_threads: int | None
     trust_remote_code: bool
+    device: Device | None
+    gpu_memory_utilization: float
+    tensor_parallel_size: int
+    pipeline_parallel_size: int
+    enable_lora: bool
+    max_loras: int
+    """In one step."""
+
+    max_cpu_loras: int
+    """Kept in memory."""
+
+    max_lora_rank: int
 
 
-def parse_options(given: Mapping[str, object]) -> Options:
+def parse_options(given: Mapping[str, object], *, on_gpu: bool = False) -> Options:
+    """Where the model runs decides some defaults."""
     known = [field.name for field in fields(Options)]
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(known)}"
             raise StartError(f"the embedded engine has no option {name!r}; {hint}")
+    if (stages := _count(given, "pipeline_parallel_size", _MAX_RANKS) or 1) > 1:
+        raise StartError(
+            f"pipeline_parallel_size is {stages}, but the embedded engine has no pipeline "
+            "parallelism: use tensor_parallel_size, or vLLM"
+        )
+    # A GPU sets memory aside for adapters. A CPU pays only for those in use.
+    max_loras = _count(given, "max_loras", _MAX_ADAPTERS) or (4 if on_gpu else 16)
+    max_cpu_loras = _count(given, "max_cpu_loras", _MAX_ADAPTERS) or max_loras
+    if max_cpu_loras < max_loras:
+        if given.get("max_loras") is not None:
+            raise _wrong("max_cpu_loras", max_cpu_loras, f"at least max_loras, {max_loras}")
+        max_loras = max_cpu_loras
     return Options(
         dtype=_choice(given, "dtype", _DTYPES),
         quantization=_choice(given, "quantization", _QUANTIZATIONS),
         max_model_len=_count(given, "max_model_len", _MAX_TOKENS),
-        max_num_seqs=_count(given, "max_num_seqs", 1 << 16) or 64,
+        max_num_seqs=_count(given, "max_num_seqs", 1 << 16) or default_max_num_seqs(on_gpu=on_gpu),
         # A CPU is saturated long before this, and a larger step only makes running streams wait.
-        max_num_batched_tokens=_count(given, "max_num_batched_tokens", 1 << 20) or 256,
+        max_num_batched_tokens=_count(given, "max_num_batched_tokens", 1 << 20)
+        or (2048 if on_gpu else 256),
         kv_cache_memory_bytes=_count(given, "kv_cache_memory_bytes", 1 << 50),
         enable_prefix_caching=_switch(given, "enable_prefix_caching", default=True),
         num_threads=_count(given, "num_threads", _MAX_THREADS),
         trust_remote_code=_switch(given, "trust_remote_code", default=False),
+        device=_choice(given, "device", _DEVICES),
+        gpu_memory_utilization=_fraction(given, "gpu_memory_utilization") or GPU_MEMORY_UTILIZATION,
+        tensor_parallel_size=_count(given, "tensor_parallel_size", _MAX_RANKS) or 1,
+        pipeline_parallel_size=stages,
+        enable_lora=_switch(given, "enable_lora", default=not on_gpu),
+        max_loras=max_loras,
+        max_cpu_loras=max_cpu_loras,
+        max_lora_rank=_count(given, "max_lora_rank", _MAX_LORA_RANK)
+        or (16 if on_gpu else _MAX_LORA_RANK),
     )
 
 
@@ -78,6 +120,15 @@ def _count(given: Mapping[str, object], name: str, most: int) -> int | None:
     if isinstance(value, int | float) and whole and value is not True and 1 <= value <= most:
         return int(value)
     raise _wrong(name, value, f"a whole number from 1 to {most}")
+
+
+def _fraction(given: Mapping[str, object], name: str) -> float | None:
+    value = given.get(name)
+    if value is None:
+        return None
+    if isinstance(value, int | float) and value is not True and 0 < value <= 1:
+        return float(value)
+    raise _wrong(name, value, "a number above 0, and at most 1")
 
 
 def _switch(given: Mapping[str, object], name: str, *, default: bool) -> bool:

@@ -4,18 +4,15 @@ import logging
 from importlib.util import find_spec
 from pathlib import Path
 
-from ..contract import CONTRACT_VERSION
-from ..contract import engine_pb2 as pb
 from ..contract.launch import Progress, StartError, WorkerSpec
 from ..contract.machine import available_memory_bytes, usable_cores
-from .blocks import BlockPool
+from ..contract.sizing import Demand, cpu_room, plan_sizes
+from .assembly import build_engine
 from .engine import EmbeddedEngine
 from .native import NotTunedError
 from .native.runner import NativeRunner
 from .options import Options, parse_options
-from .runner import BLOCK_SIZE, Runner
-from .scheduler import Limits, Scheduler
-from .sizing import plan_sizes
+from .runner import Runner
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +24,15 @@ def start_engine(spec: WorkerSpec, progress: Progress) -> EmbeddedEngine:
     facts = runner.facts
     together = 1 if spec.alone else spec.replicas
     available_bytes = available_memory_bytes() // together
-    sizes = plan_sizes(facts, options, available_bytes, spec.memory_share * together)
+    demand = Demand(
+        facts.weight_bytes,
+        facts.block_bytes,
+        facts.max_positions,
+        options.max_num_seqs,
+        options.max_model_len,
+        options.kv_cache_memory_bytes,
+    )
+    sizes = plan_sizes(demand, cpu_room(available_bytes, spec.memory_share * together))
     runner.load(sizes.blocks, options.max_num_batched_tokens, sizes.max_model_len, progress)
     if options.max_model_len is None and sizes.max_model_len < facts.max_positions:
         log.warning(
@@ -35,27 +40,7 @@ def start_engine(spec: WorkerSpec, progress: Progress) -> EmbeddedEngine:
             sizes.max_model_len,
             facts.max_positions,
         )
-    limits = Limits(
-        BLOCK_SIZE,
-        options.max_num_seqs,
-        options.max_num_batched_tokens,
-        prefix_caching=options.enable_prefix_caching and facts.paged,
-    )
-    description = pb.Description(
-        contract_version=CONTRACT_VERSION,
-        engine="embedded",
-        compute_path=facts.compute_path,
-        features=[pb.FEATURE_RESUME, *([pb.FEATURE_CACHE_EVENTS] if limits.prefix_caching else [])],
-        vocab_size=facts.vocab_size,
-        max_model_len=sizes.max_model_len,
-        max_num_seqs=options.max_num_seqs,
-        max_num_batched_tokens=options.max_num_batched_tokens,
-        block_size=BLOCK_SIZE,
-        total_blocks=sizes.blocks,
-        weight_bytes=facts.weight_bytes,
-        kv_cache_bytes=sizes.blocks * facts.block_bytes,
-    )
-    return EmbeddedEngine(runner, Scheduler(BlockPool(sizes.blocks), limits), description)
+    return build_engine(spec, options, runner, sizes)
 
 
 def _choose_runner(checkpoint: Path, options: Options, threads: int, progress: Progress) -> Runner:

@@ -1,20 +1,19 @@
 """What stops a start does so with one line that names the cause."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from headrace_engines.contract.launch import StartError, WorkerSpec
+from headrace_engines.contract.sizing import Demand, Sizes, cpu_room, plan_sizes
 from headrace_engines.embedded import start
 from headrace_engines.embedded.native import library
-from headrace_engines.embedded.options import parse_options
-from headrace_engines.embedded.runner import ModelFacts
-from headrace_engines.embedded.sizing import Sizes, plan_sizes
 from tests.engines.driver import Driver
 from tests.tiny_models import save_tiny_model
 
 GB = 10**9
-FACTS = ModelFacts(1000, 8192, weight_bytes=2 * GB, block_bytes=10**6, compute_path="")
+DEMAND = Demand(weight_bytes=2 * GB, block_bytes=10**6, max_positions=8192, max_num_seqs=64)
 
 
 @pytest.fixture
@@ -92,15 +91,15 @@ def test_replicas_that_start_together_count_each_other(folder, monkeypatch):
 
 def test_the_cache_takes_half_of_its_share_of_the_spare_memory():
     available = 10 * GB + (256 << 20)
-    assert plan_sizes(FACTS, parse_options({}), available, 1) == Sizes(4000, 8192)
-    assert plan_sizes(FACTS, parse_options({}), available, 0.1) == Sizes(400, 6400)
+    assert plan_sizes(DEMAND, cpu_room(available, 1)) == Sizes(4000, 8192)
+    assert plan_sizes(DEMAND, cpu_room(available, 0.1)) == Sizes(400, 6400)
 
 
 def test_the_cache_is_no_larger_than_its_streams_can_fill():
-    options = parse_options({"max_num_seqs": 2, "max_model_len": 160})
-    assert plan_sizes(FACTS, options, 100 * GB, 1) == Sizes(20, 160)
+    demand = replace(DEMAND, max_num_seqs=2, max_model_len=160)
+    assert plan_sizes(demand, cpu_room(100 * GB, 1)) == Sizes(20, 160)
 
 
 def test_weights_that_do_not_fit_are_refused_with_the_numbers():
     with pytest.raises(StartError, match=r"900 MB is available, but the weights need 2\.0 GB"):
-        plan_sizes(FACTS, parse_options({}), 900_000_000, 1)
+        plan_sizes(DEMAND, cpu_room(900_000_000, 1))

@@ -9,14 +9,7 @@ from . import abi
 from .arena import Arena, Floats
 from .checkpoint import Tensor
 from .library import Kernels
-
-
-@dataclass(frozen=True)
-class Projection:
-    """One linear layer of the checkpoint."""
-
-    weight: Tensor
-    bias: Tensor | None = None
+from .tensors import Projection
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from headrace_engines.embedded.native.batch import FlatBatch
 from headrace_engines.embedded.native.checkpoint import Tensor
 from headrace_engines.embedded.native.program import Capacity, Heads, Program
 from headrace_engines.embedded.native.rope import parse_rope
-from headrace_engines.embedded.native.weights import Packer, Projection
+from headrace_engines.embedded.native.tensors import Projection
+from headrace_engines.embedded.native.weights import Packer
 from headrace_engines.embedded.runner import Chunk
 from tests.engines.embedded.native import twins
 
@@ -30,7 +31,7 @@ def on_disk(tmp_path):
     def write(values):
         file = tmp_path / str(next(names))
         values.numpy().tofile(file)
-        return Tensor(file, 0, tuple(values.shape), Storage.float32)
+        return Tensor(file, 0, tuple(values.shape), Storage.float32, values[0].nbytes)
 
     return write
 
