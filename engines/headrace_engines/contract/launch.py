@@ -49,6 +49,11 @@ class WorkerSpec:
     peer_host: str = "127.0.0.1"
     """The address at which other workers reach this one, for KV blocks."""
 
+    tls_ca: str | None = None
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    """Files, with which KV blocks travel over TLS."""
+
     def to_line(self) -> bytes:
         return json.dumps(asdict(self)).encode() + b"\n"
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from headrace.access.api_key import ApiKey
+from headrace.cli.api_flags import ApiFlags
 from headrace.cli.control_flags import ControlFlags
 from headrace.cli.engine_flags import CARRIER, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
@@ -23,7 +24,7 @@ from headrace.repository.source import EMBEDDED
 log = logging.getLogger(__name__)
 
 
-@with_flag_groups(control=ControlFlags, fleet=FleetFlags, one_model=ModelFlags)
+@with_flag_groups(api_flags=ApiFlags, control=ControlFlags, fleet=FleetFlags, one_model=ModelFlags)
 def serve(
     context: typer.Context,
     model: Annotated[
@@ -57,6 +58,7 @@ def serve(
         list[str] | None, flag("engine-python", "An engine's Python.", metavar="ENGINE=INTERPRETER")
     ] = None,
     *,
+    api_flags: ApiFlags,
     control: ControlFlags,
     fleet: FleetFlags,
     one_model: ModelFlags,
@@ -129,7 +131,7 @@ def serve(
             sockets.get("http"),
             sockets.get("grpc"),
             sockets.get("metrics"),
-            api,
+            api_flags.applied_to(api),
             Store(
                 [each.absolute() for each in model_repository or ()],
                 chosen("model-config-name", ""),

@@ -68,7 +68,12 @@ async def serving(
         )
         for each, python in zip(placements, pythons, strict=True)
     ]
-    scheduler = FleetScheduler(ROUTERS[settings.router](), settings.max_queue_size, metrics)
+    scheduler = FleetScheduler(
+        ROUTERS[settings.router](),
+        settings.max_queue_size,
+        metrics,
+        split_tokens=settings.split_tokens,
+    )
     around = Surroundings(source.name, scheduler, metrics, progress, settings.stall_timeout_s)
     async with Replicas(plans, around, only_first=one_replica) as replicas:
         codec = await in_background(lambda: TextCodec(text_folder, source.chat_template))
