@@ -3,28 +3,18 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
 from headrace.core.errors import DeadlineError, InvalidRequestError, QueueFullError
-from headrace.core.generation import (
-    Chat,
-    Delta,
-    FinishReason,
-    GenerateRequest,
-    Generation,
-    Prompt,
-    Service,
-    Usage,
-)
+from headrace.core.generation import Chat, GenerateRequest, Generation, Image, Prompt
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
-from headrace.fleet.stream import TokenStream
+from headrace.repository.live_generation import LiveGeneration
 from headrace.telemetry.metrics import FleetLoad, ModelMetrics, Outcome
-from headrace.text.answer import Answer
 from headrace.text.codec import TextCodec
-from headrace.text.sampling import SamplingDefaults
-from headrace_engines.contract.engine_pb2 import Description, Submit
+from headrace.text.sampling import SamplingDefaults, check_token_ids, seed_of_choice
+from headrace_engines.contract.engine_pb2 import Adapter, Description, Media, Submit
 
 # Up to here tokenising takes about a millisecond, and a thread would only add its hand-overs.
 _INLINE_CHARS = 4000
@@ -75,22 +65,14 @@ class LanguageModel:
     async def generate(self, request: GenerateRequest) -> AsyncIterator[Generation]:
         outcome: Outcome = "cancelled"
         generation = None
-        service = request.service
-        if service.deadline_s is None and self._default_deadline_s is not None:
-            service = dataclasses.replace(service, deadline_s=self._default_deadline_s)
         self._open_requests += 1
         try:
             with contextlib.ExitStack() as held:
-                stream = await self._admit(request, service)
-                held.callback(self._scheduler.release, stream)
-                if service.deadline_s is not None and stream.worker is None:
-                    left_s = stream.arrived_at + service.deadline_s - self._scheduler.clock()
-                    loop = asyncio.get_running_loop()
-                    held.callback(loop.call_later(left_s, self._scheduler.expire, stream).cancel)
-                generation = _Generation(stream, self._codec.new_answer(request), self._scheduler)
+                generation = await self._admit(request, held)
                 yield generation
             if generation.finish_reason:
-                self._metrics.request_time_s.observe(self._scheduler.clock() - stream.arrived_at)
+                taken_s = self._scheduler.clock() - generation.arrived_at
+                self._metrics.request_time_s.observe(taken_s)
         except DeadlineError:
             outcome = "deadline"
             raise
@@ -109,15 +91,52 @@ class LanguageModel:
             if not self._open_requests:
                 self._emptied.set()
 
-    async def _admit(self, request: GenerateRequest, service: Service) -> TokenStream:
-        arrived_at = self._scheduler.clock()
-        self._scheduler.check_admission(service)
+    async def tokenize(self, prompt: Prompt, add_special_tokens: bool | None = None) -> list[int]:
+        """None adds them as `generate` does: to a text, and not to a chat."""
+        work = partial(self._codec.tokenize, prompt, add_special_tokens)
+        return await asyncio.to_thread(work) if _is_long(prompt) else work()
+
+    async def detokenize(self, token_ids: Sequence[int]) -> str:
+        check_token_ids("tokens", token_ids, self.description.vocab_size)
+        work = partial(self._codec.decode, token_ids)
+        return await asyncio.to_thread(work) if len(token_ids) > _INLINE_CHARS else work()
+
+    def spell(self, token_id: int) -> bytes:
+        return self._codec.spell(token_id)
+
+    async def _admit(self, request: GenerateRequest, held: contextlib.ExitStack) -> LiveGeneration:
+        scheduler, service = self._scheduler, request.service
+        if service.deadline_s is None and self._default_deadline_s is not None:
+            service = dataclasses.replace(service, deadline_s=self._default_deadline_s)
+        arrived_at = scheduler.clock()
+        scheduler.check_admission(service)
+        adapter = None if request.adapter is None else scheduler.adapters.get(request.adapter)
+        work = partial(self._prepare, request, adapter)
+        first, *others = await asyncio.to_thread(work) if _is_long(request.prompt) else work()
+        leader = scheduler.submit(first, service, arrived_at)
+        held.callback(scheduler.release, leader)
+        streams = [leader]
+        for submit in others:
+            streams.append(scheduler.submit(submit, service, arrived_at, follows=leader))
+            held.callback(scheduler.release, streams[-1])
+        if service.deadline_s is not None:
+            left_s = arrived_at + service.deadline_s - scheduler.clock()
+            loop = asyncio.get_running_loop()
+            for stream in streams:
+                if stream.worker is None:
+                    held.callback(loop.call_later(left_s, scheduler.expire, stream).cancel)
+        answers = [self._codec.new_answer(request) for _ in streams]
+        return LiveGeneration(request, streams, answers, self._codec, scheduler)
+
+    def _prepare(self, request: GenerateRequest, adapter: Adapter | None) -> list[Submit]:
+        """One for each choice. Safe on any thread."""
         vocab_size, context_tokens = self.description.vocab_size, self.description.max_model_len
-        encode = partial(
-            self._codec.encode, request.prompt, vocab_size=vocab_size, context_tokens=context_tokens
+        if request.format or (isinstance(request.prompt, Chat) and request.prompt.tool_use.tools):
+            raise InvalidRequestError("Tools and formats are not supported yet.")
+        token_ids = self._codec.encode(
+            request.prompt, vocab_size=vocab_size, context_tokens=context_tokens
         )
-        token_ids = await asyncio.to_thread(encode) if _is_long(request.prompt) else encode()
-        submit = Submit(
+        first = Submit(
             prompt_token_ids=token_ids,
             sampling=self._defaults.resolve(
                 request.sampling,
@@ -126,35 +145,27 @@ class LanguageModel:
                 vocab_size=vocab_size,
             ),
             cache_salt=request.cache_salt,
+            top_logprobs=request.top_logprobs,
+            prompt_top_logprobs=request.prompt_top_logprobs,
+            adapter=adapter,
+            media=[Media(mime_type=e.mime_type, data=e.data) for e in _images(request.prompt)],
         )
-        return self._scheduler.submit(submit, service, arrived_at)
+        return [first, *(_sibling(first, number) for number in range(1, request.choices))]
 
 
-class _Generation:
-    def __init__(self, stream: TokenStream, answer: Answer, scheduler: FleetScheduler) -> None:
-        self.finish_reason: FinishReason | None = None
-        self.choices = (self,)
-        self._stream = stream
-        self._answer = answer
-        self._scheduler = scheduler
+def _sibling(first: Submit, number: int) -> Submit:
+    submit = Submit()
+    submit.CopyFrom(first)
+    submit.sampling.seed = seed_of_choice(first.sampling.seed, number)
+    submit.ClearField("prompt_top_logprobs")
+    return submit
 
-    async def read(self) -> Delta:
-        token_ids, engine_finish = await self._stream.read()
-        text, finish_reason = self._answer.extend(token_ids, engine_finish)
-        if finish_reason is not None:
-            self.finish_reason = finish_reason
-            # The engine knows nothing of stop strings, and must not wait for a slow client.
-            self._scheduler.release(self._stream)
-        return Delta(text, finish_reason)
 
-    @property
-    def worker(self) -> str:
-        return self._stream.author.name if self._stream.author else ""
-
-    @property
-    def usage(self) -> Usage:
-        stream = self._stream
-        return Usage(stream.prompt_tokens, stream.cached_tokens, self._answer.token_count)
+def _images(prompt: Prompt) -> list[Image]:
+    if not isinstance(prompt, Chat):
+        return []
+    contents = (each.content for each in prompt.messages if not isinstance(each.content, str))
+    return [part for parts in contents for part in parts if isinstance(part, Image)]
 
 
 def _is_long(prompt: Prompt) -> bool:

@@ -118,15 +118,18 @@ class VllmDialect:
     def _options(
         self, request: InferRequest, given: Mapping[str, Any], *, adds_special_tokens: bool
     ) -> dict[str, Any]:
-        known = None
         if "sampling_parameters" in given:
             options = json_body.parse_object(
                 given["sampling_parameters"][0].encode(), "The input 'sampling_parameters'"
             )
-            known = RequestOptions.names()
         else:
             options = {key: value for key, value in request.parameters.items() if key != "priority"}
-        refuse_unsupported(options, adds_special_tokens=adds_special_tokens, known=known)
+        refuse_unsupported(
+            options,
+            adds_special_tokens=adds_special_tokens,
+            reads=RequestOptions.names(),
+            allows_others="sampling_parameters" not in given,
+        )
         return {key: value for key, value in options.items() if value is not None}
 
     def write(self, call: TextCall, progress: Progress) -> list[Tensor]:

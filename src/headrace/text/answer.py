@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from headrace.core.generation import FinishReason
+from headrace.core.generation import Delta, FinishReason
 from headrace.text.detokenizer import Detokenizer
 from headrace.text.stop_strings import StopMatcher
 
@@ -13,14 +13,12 @@ class Answer:
     ) -> None:
         self.token_count = 0
         """Up to and including the token that ended the answer."""
+        self.reasoning_tokens = 0
         self._detokenizer = detokenizer
         self._stops = StopMatcher(stop_strings) if stop_strings else None
         self._min_tokens = min_tokens
 
-    def extend(
-        self, token_ids: list[int], engine_finish: FinishReason | None
-    ) -> tuple[str, FinishReason | None]:
-        """Gives the new text, and the reason if the answer is now over."""
+    def extend(self, token_ids: list[int], engine_finish: FinishReason | None) -> Delta:
         # The token that stopped the engine counts as generated, but is no part of the text.
         shown = token_ids[:-1] if engine_finish == "stop" else token_ids
         text = ""
@@ -31,16 +29,16 @@ class Answer:
                 may_stop = self.token_count > self._min_tokens
                 piece, stopped = self._stops.feed(piece, may_stop=may_stop)
                 if stopped:
-                    return text + piece, "stop"
+                    return Delta(text + piece, "stop", stop_string=self._stops.found)
             text += piece
         if engine_finish is None:
-            return text, None
+            return Delta(text)
 
         self.token_count += len(token_ids) - len(shown)
         rest = self._detokenizer.flush()
         if self._stops is not None:
             rest, stopped = self._stops.feed(rest, may_stop=self.token_count > self._min_tokens)
             if stopped:
-                return text + rest, "stop"
+                return Delta(text + rest, "stop", stop_string=self._stops.found)
             rest += self._stops.flush()
-        return text + rest, engine_finish
+        return Delta(text + rest, engine_finish)

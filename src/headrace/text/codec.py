@@ -1,5 +1,6 @@
 """A checkpoint's way from prompts to token ids, and from token ids back to text."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from headrace.core.errors import ContextLengthError, InvalidRequestError
@@ -10,9 +11,18 @@ from headrace.text.detokenizer import Detokenizer, Spellings
 from headrace.text.tokenizer import TooManyTokensError, encode, load_tokenizer
 from headrace.text.tokenizer_config import read_tokenizer_config
 
+# Four times the longest contexts. Tokenising takes about 100 bytes of memory for each token.
+_MOST_TOKENIZED = 1 << 22
+
 
 class TextCodec:
-    def __init__(self, checkpoint: Path, chat_template: str | None = None) -> None:
+    def __init__(
+        self,
+        checkpoint: Path,
+        chat_template: str | None = None,
+        tool_call_parser: str | None = None,
+        reasoning_parser: str | None = None,
+    ) -> None:
         config = read_tokenizer_config(checkpoint)
         source = chat_template or config.chat_template
         self._template = ChatTemplate(source, config.named_tokens) if source else None
@@ -44,15 +54,36 @@ class TextCodec:
             )
         return token_ids
 
+    def tokenize(self, prompt: Prompt, add_special_tokens: bool | None = None) -> list[int]:
+        """Whatever the context holds. Safe on any thread."""
+        try:
+            return self._token_ids(prompt, _MOST_TOKENIZED, add_special_tokens)
+        except TooManyTokensError as error:
+            raise InvalidRequestError(
+                f"The text has at least {error.at_least} tokens, and no more than "
+                f"{_MOST_TOKENIZED} are counted."
+            ) from None
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        """Special tokens are written out."""
+        return str(self._tokenizer.decode(list(token_ids), skip_special_tokens=False))
+
+    def spell(self, token_id: int) -> bytes:
+        """A token by itself, special or not."""
+        spelling = self._spellings[token_id] or self._tokenizer.id_to_token(token_id) or ""
+        return spelling.encode() if isinstance(spelling, str) else spelling
+
     def new_answer(self, request: GenerateRequest) -> Answer:
         detokenizer = Detokenizer(self._spellings, continues=not isinstance(request.prompt, Chat))
         return Answer(detokenizer, request.stop_strings, request.sampling.min_tokens)
 
-    def _token_ids(self, prompt: Prompt, limit: int) -> list[int]:
+    def _token_ids(self, prompt: Prompt, limit: int, adds_special: bool | None = None) -> list[int]:
         if isinstance(prompt, tuple):
             return list(prompt)
         if isinstance(prompt, str):
-            return encode(self._tokenizer, prompt, add_special_tokens=True, limit=limit)
+            return encode(
+                self._tokenizer, prompt, add_special_tokens=adds_special is not False, limit=limit
+            )
         if self._template is None:
             raise InvalidRequestError(
                 "This model has no chat template. Ask it for a plain completion, "
@@ -61,7 +92,7 @@ class TextCodec:
             )
         # A template writes its own BOS.
         text = self._template.render(prompt)
-        return encode(self._tokenizer, text, add_special_tokens=False, limit=limit)
+        return encode(self._tokenizer, text, add_special_tokens=adds_special is True, limit=limit)
 
 
 def _too_long(count: str, context_tokens: int, field: str) -> ContextLengthError:

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta
 
-from headrace.core.errors import InvalidRequestError
+from headrace.core.errors import InvalidRequestError, quoted
 from headrace.core.generation import GenerateRequest, Prompt, SamplingOptions, Service
+from headrace.text.format_options import FormatOptions
 
 _INT32_MAX = 2**31 - 1
 
@@ -14,11 +14,13 @@ TokenId = Annotated[int, Meta(ge=0, le=_INT32_MAX)]
 _TokenLimit = Annotated[int, Meta(ge=1, le=_INT32_MAX)]
 _Probability = Annotated[float, Meta(ge=0, le=1)]
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_Bias = Annotated[float, Meta(ge=-100, le=100)]
 # Stop strings are searched for at every token, on the loop that serves everyone.
 _StopString = Annotated[str, Meta(max_length=256)]
 
 
-class RequestOptions(msgspec.Struct, kw_only=True):
+class RequestOptions(FormatOptions, kw_only=True):
+    n: Annotated[int, Meta(ge=1, le=128)] | None = None
     max_tokens: _TokenLimit | None = None
     max_completion_tokens: _TokenLimit | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
@@ -27,6 +29,7 @@ class RequestOptions(msgspec.Struct, kw_only=True):
     frequency_penalty: _Penalty | None = None
     seed: int | None = None
     stop: _StopString | Annotated[list[_StopString], Meta(max_length=64)] | None = None
+    logit_bias: Annotated[dict[str, _Bias], Meta(max_length=1024)] | None = None
     # vLLM's
     top_k: Annotated[int, Meta(ge=-1, le=_INT32_MAX)] | None = None
     min_p: _Probability | None = None
@@ -64,6 +67,7 @@ class RequestOptions(msgspec.Struct, kw_only=True):
             seed=self.seed,
             stop_token_ids=tuple(self.stop_token_ids or ()),
             ignore_eos=bool(self.ignore_eos),
+            logit_bias={_token_id(key): bias for key, bias in (self.logit_bias or {}).items()},
             default_max_tokens=default_max_tokens,
         )
         stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
@@ -73,4 +77,14 @@ class RequestOptions(msgspec.Struct, kw_only=True):
             tuple(filter(None, stops)),
             self.cache_salt or "",
             Service(self.priority or 0),
+            self.n or 1,
+            self.format(),
         )
+
+
+def _token_id(key: str) -> int:
+    if not (key.isascii() and key.isdigit() and len(key) <= 10):
+        raise InvalidRequestError(
+            f"Invalid 'logit_bias': its key {quoted(key)} is not a token id.", "logit_bias"
+        )
+    return int(key)

@@ -1,6 +1,9 @@
 """Settles a request's sampling options, from the checkpoint's defaults and the model's limits."""
 
+import hashlib
 import secrets
+import struct
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, TypeVar
 
@@ -53,6 +56,7 @@ class SamplingDefaults:
     def resolve(
         self, options: SamplingOptions, *, prompt_tokens: int, context_tokens: int, vocab_size: int
     ) -> Sampling:
+        check_token_ids("logit_bias", options.logit_bias, vocab_size)
         config = self._config
         default_temperature = 0.0 if config.do_sample is False else config.temperature
         temperature = _first(options.temperature, default_temperature, 1.0)
@@ -61,7 +65,8 @@ class SamplingDefaults:
         # The smallest nucleus is the likeliest token alone.
         is_greedy = temperature < _LOWEST_TEMPERATURE or top_p == 0
         return Sampling(
-            max_tokens=self._max_tokens(options, prompt_tokens, context_tokens),
+            # No engine reads a prompt without going on, so a token may be made and thrown away.
+            max_tokens=self._max_tokens(options, prompt_tokens, context_tokens) or 1,
             min_tokens=options.min_tokens,
             stop_token_ids=self._stop_token_ids(options, vocab_size),
             temperature=0.0 if is_greedy else temperature,
@@ -72,6 +77,7 @@ class SamplingDefaults:
             frequency_penalty=options.frequency_penalty,
             repetition_penalty=_first(options.repetition_penalty, config.repetition_penalty, 1.0),
             seed=secrets.randbits(64) if options.seed is None else options.seed % 2**64,
+            logit_bias=options.logit_bias,
         )
 
     def _max_tokens(self, options: SamplingOptions, prompt_tokens: int, context_tokens: int) -> int:
@@ -93,11 +99,7 @@ class SamplingDefaults:
 
     def _stop_token_ids(self, options: SamplingOptions, vocab_size: int) -> list[int]:
         stops = set(options.stop_token_ids)
-        if stops and max(stops) >= vocab_size:
-            raise InvalidRequestError(
-                f"stop_token_ids has {max(stops)}, but the model's ids end at {vocab_size - 1}.",
-                "stop_token_ids",
-            )
+        check_token_ids("stop_token_ids", stops, vocab_size)
         if not options.ignore_eos:
             stops.update(eos for eos in self._eos_ids if 0 <= eos < vocab_size)
         if options.min_tokens and len(stops) == vocab_size:
@@ -105,6 +107,19 @@ class SamplingDefaults:
                 "stop_token_ids leaves no token with which to reach min_tokens.", "stop_token_ids"
             )
         return sorted(stops)
+
+
+def seed_of_choice(seed: int, number: int) -> int:
+    """Of a choice after the first. With `seed + number`, near seeds would share their choices."""
+    digest = hashlib.blake2b(struct.pack("<QQ", seed, number), digest_size=8).digest()
+    return int.from_bytes(digest)
+
+
+def check_token_ids(field: str, token_ids: Iterable[int], vocab_size: int) -> None:
+    if (highest := max(token_ids, default=0)) >= vocab_size:
+        raise InvalidRequestError(
+            f"{field} has {highest}, but the model's ids end at {vocab_size - 1}.", field
+        )
 
 
 def _read(path: Path, shape: type[_T]) -> _T:

@@ -7,13 +7,16 @@ class StopMatcher:
     """The stop that is complete first wins, so the result does not depend on the pieces."""
 
     def __init__(self, stops: Sequence[str]) -> None:
+        self.found: str | None = None
         self._stops = stops
         self._held = ""
 
     def feed(self, piece: str, *, may_stop: bool = True) -> tuple[str, bool]:
         """Gives the text that is now safe to send, and whether a stop followed it."""
         text = self._held + piece
-        if may_stop and (start := self._first_stop(text)) is not None:
+        if may_stop and (first := self._first_stop(text)) is not None:
+            start, end = first
+            self.found = text[start:end]
             self._held = ""
             return text[:start], True
         safe = min((_start_of_unfinished(stop, text) for stop in self._stops), default=len(text))
@@ -25,14 +28,14 @@ class StopMatcher:
         held, self._held = self._held, ""
         return held
 
-    def _first_stop(self, text: str) -> int | None:
+    def _first_stop(self, text: str) -> tuple[int, int] | None:
         spans = []
         for stop in self._stops:
             # One that lies wholly in the held text came while stopping was not allowed.
             start = text.find(stop, max(len(self._held) - len(stop) + 1, 0))
             if start >= 0:
                 spans.append((start + len(stop), start))
-        return min(spans)[1] if spans else None
+        return min(spans)[::-1] if spans else None
 
 
 def _start_of_unfinished(stop: str, text: str) -> int:

@@ -10,7 +10,8 @@ def answer_of(sentencepiece):
         detokenizer = Detokenizer(Spellings(sentencepiece), continues=True)
         answer = Answer(detokenizer, stops, min_tokens)
         token_ids = [sentencepiece.token_to_id(letter) for letter in letters]
-        return *answer.extend(token_ids, engine_finish), answer.token_count
+        delta = answer.extend(token_ids, engine_finish)
+        return delta.text, delta.finish_reason, answer.token_count
 
     return answer_of
 

@@ -1,0 +1,138 @@
+"""An LLM's answer under way: one of the fleet's streams for each choice."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from headrace.core.generation import (
+    Delta,
+    FinishReason,
+    GenerateRequest,
+    Logprob,
+    TokenLogprobs,
+    Usage,
+)
+from headrace.fleet.scheduler import FleetScheduler
+from headrace.fleet.stream import TokenStream
+from headrace.text.answer import Answer
+from headrace.text.codec import TextCodec
+from headrace_engines.contract import engine_pb2
+
+
+class LiveGeneration:
+    def __init__(
+        self,
+        request: GenerateRequest,
+        streams: Sequence[TokenStream],
+        answers: Sequence[Answer],
+        codec: TextCodec,
+        scheduler: FleetScheduler,
+    ) -> None:
+        kind = _Choice if request.top_logprobs is None else _ScoredChoice
+        if request.sampling.max_tokens == 0:
+            kind = _EmptyChoice
+        self.choices = [
+            kind(stream, answer, codec.spell, scheduler)
+            for stream, answer in zip(streams, answers, strict=True)
+        ]
+        self.arrived_at = streams[0].arrived_at
+        self._request = request
+        self._streams = streams
+        self._answers = answers
+        self._codec = codec
+
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        """The first choice's, once all have one."""
+        reasons = [choice.finish_reason for choice in self.choices]
+        return reasons[0] if all(reasons) else None
+
+    @property
+    def worker(self) -> str:
+        return next((stream.author.name for stream in self._streams if stream.author), "")
+
+    @property
+    def usage(self) -> Usage:
+        first = self._streams[0]
+        return Usage(
+            first.prompt_tokens,
+            first.cached_tokens,
+            sum(answer.token_count for answer in self._answers),
+            sum(answer.reasoning_tokens for answer in self._answers),
+        )
+
+    def prompt_text(self) -> str:
+        if isinstance(self._request.prompt, str):
+            return self._request.prompt
+        return self._codec.decode(self._streams[0].submit.prompt_token_ids)
+
+    def prompt_logprobs(self) -> Sequence[TokenLogprobs]:
+        if self._request.prompt_top_logprobs is None:
+            return ()
+        stream = self._streams[0]
+        scores = [engine_pb2.TokenLogprobs(logprob=math.nan), *stream.prompt_logprobs]
+        return _spelt(stream.submit.prompt_token_ids, scores, self._codec.spell)
+
+
+class _Choice:
+    def __init__(
+        self,
+        stream: TokenStream,
+        answer: Answer,
+        spell: Callable[[int], bytes],
+        scheduler: FleetScheduler,
+    ) -> None:
+        self.finish_reason: FinishReason | None = None
+        self._stream = stream
+        self._answer = answer
+        self._spell = spell
+        self._scheduler = scheduler
+
+    async def read(self) -> Delta:
+        delta = self._answer.extend(*await self._stream.read())
+        if delta.finish_reason is not None:
+            self._finish(delta.finish_reason)
+        return delta
+
+    def _finish(self, reason: FinishReason) -> None:
+        self.finish_reason = reason
+        # The engine knows nothing of stop strings, and must not wait for a slow client.
+        self._scheduler.release(self._stream)
+
+
+class _ScoredChoice(_Choice):
+    """Every token that counts in the usage has its logprobs, whether or not it shows as text."""
+
+    async def read(self) -> Delta:
+        told = self._answer.token_count
+        delta = await super().read()
+        new = slice(told, self._answer.token_count)
+        delta.logprobs = _spelt(
+            self._stream.token_ids[new], self._stream.logprobs[new], self._spell
+        )
+        return delta
+
+
+class _EmptyChoice(_Choice):
+    async def read(self) -> Delta:
+        await self._stream.read()
+        self._finish("length")
+        return Delta(finish_reason="length")
+
+
+def _spelt(
+    token_ids: Sequence[int],
+    scores: Sequence[engine_pb2.TokenLogprobs],
+    spell: Callable[[int], bytes],
+) -> list[TokenLogprobs]:
+    return [
+        TokenLogprobs(
+            Logprob(token_id, spell(token_id), score.logprob, score.rank),
+            [
+                Logprob(other, spell(other), logprob, rank)
+                for rank, (other, logprob) in enumerate(
+                    zip(score.top_token_ids, score.top_logprobs, strict=True), 1
+                )
+            ],
+        )
+        for token_id, score in zip(token_ids, scores, strict=True)
+    ]
