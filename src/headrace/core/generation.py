@@ -118,6 +118,9 @@ class SamplingOptions:
     default_max_tokens: int | None = None
     """The protocol's own default. Unlike max_tokens, it gives way to a short context."""
 
+    may_shorten: bool = False
+    """Then max_tokens gives way too."""
+
 
 @dataclass(frozen=True, slots=True)
 class Service:

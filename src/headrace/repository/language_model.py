@@ -36,25 +36,25 @@ class LanguageModel:
         self._default_deadline_s = default_deadline_s
         self._codec = codec
         self._defaults = defaults
-        self._scheduler = scheduler
+        self.scheduler = scheduler
         self._metrics = metrics
         self._open_requests = 0
         self._emptied = asyncio.Event()
 
     @property
     def description(self) -> Description:
-        return self._scheduler.description
+        return self.scheduler.description
 
     @property
     def is_ready(self) -> bool:
-        return self._scheduler.is_ready
+        return self.scheduler.is_ready
 
     @property
     def can_chat(self) -> bool:
         return self._codec.can_chat
 
     def load(self) -> FleetLoad:
-        return self._scheduler.load()
+        return self.scheduler.load()
 
     async def drain(self) -> None:
         while self._open_requests:
@@ -71,7 +71,7 @@ class LanguageModel:
                 generation = await self._admit(request, held)
                 yield generation
             if generation.finish_reason:
-                taken_s = self._scheduler.clock() - generation.arrived_at
+                taken_s = self.scheduler.clock() - generation.arrived_at
                 self._metrics.request_time_s.observe(taken_s)
         except DeadlineError:
             outcome = "deadline"
@@ -86,7 +86,9 @@ class LanguageModel:
             outcome = "error"
             raise
         finally:
-            self._metrics.requests[(generation and generation.finish_reason) or outcome] += 1
+            if generation and (reason := generation.finish_reason):
+                outcome = "length" if reason == "length" else "stop"
+            self._metrics.requests[outcome] += 1
             self._open_requests -= 1
             if not self._open_requests:
                 self._emptied.set()
@@ -105,7 +107,7 @@ class LanguageModel:
         return self._codec.spell(token_id)
 
     async def _admit(self, request: GenerateRequest, held: contextlib.ExitStack) -> LiveGeneration:
-        scheduler, service = self._scheduler, request.service
+        scheduler, service = self.scheduler, request.service
         if service.deadline_s is None and self._default_deadline_s is not None:
             service = dataclasses.replace(service, deadline_s=self._default_deadline_s)
         arrived_at = scheduler.clock()
@@ -119,12 +121,10 @@ class LanguageModel:
         for submit in others:
             streams.append(scheduler.submit(submit, service, arrived_at, follows=leader))
             held.callback(scheduler.release, streams[-1])
-        if service.deadline_s is not None:
+        if service.deadline_s is not None and leader.worker is None:
             left_s = arrived_at + service.deadline_s - scheduler.clock()
             loop = asyncio.get_running_loop()
-            for stream in streams:
-                if stream.worker is None:
-                    held.callback(loop.call_later(left_s, scheduler.expire, stream).cancel)
+            held.callback(loop.call_later(left_s, scheduler.expire, leader).cancel)
         answers = [self._codec.new_answer(request) for _ in streams]
         return LiveGeneration(request, streams, answers, self._codec, scheduler)
 

@@ -100,7 +100,7 @@ class TextPipeline:
         options = {
             field.name: value
             for field in dataclasses.fields(SamplingOptions)
-            if field.name != "default_max_tokens"
+            if field.name not in ("default_max_tokens", "may_shorten")
             and (value := getattr(request.sampling, field.name)) != getattr(_NO_OPTIONS, field.name)
         }
         others = {

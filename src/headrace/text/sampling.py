@@ -83,7 +83,7 @@ class SamplingDefaults:
     def _max_tokens(self, options: SamplingOptions, prompt_tokens: int, context_tokens: int) -> int:
         room = context_tokens - prompt_tokens
         for field, asked in (
-            ("max_tokens", options.max_tokens),
+            ("max_tokens", None if options.may_shorten else options.max_tokens),
             ("min_tokens", options.min_tokens),
         ):
             if asked is not None and asked > room:
@@ -93,7 +93,7 @@ class SamplingDefaults:
                     field,
                 )
         if options.max_tokens is not None:
-            return options.max_tokens
+            return min(options.max_tokens, room)
         defaults = (room, options.default_max_tokens, self._config.max_new_tokens)
         return max(min(limit for limit in defaults if limit is not None), options.min_tokens)
 
