@@ -7,6 +7,7 @@ from typing import Literal
 
 from headrace.core.errors import InvalidRequestError, UnavailableError, UnknownModelError, quoted
 from headrace.core.generation import TextGenerator
+from headrace.repository.adapter_names import AdaptedModel, adapter_names, find_adapter
 from headrace.repository.language_model import LanguageModel
 from headrace.repository.served import ServedModel
 from headrace.repository.served_language_model import ServedLanguageModel
@@ -66,13 +67,14 @@ class Catalog:
 
     @property
     def text_model_names(self) -> list[str]:
-        """Of the LLMs, and of the pipelines that answer as one."""
-        return [
+        """Of the LLMs, of the pipelines that answer as one, and of the adapters."""
+        models = [
             name
             for name, entry in self.entries.items()
             if isinstance(entry.latest, ServedLanguageModel)
             or (entry.latest is not None and why_not_text(entry.latest.signature) is None)
         ]
+        return models + adapter_names(self.language_models, self.entries)
 
     def served(self) -> Iterator[ServedModel]:
         for entry in self.entries.values():
@@ -127,7 +129,13 @@ class Catalog:
             raise InvalidRequestError(f"The model {name!r} is not an LLM.", "model")
         return model.language
 
+    def adapted(self, name: str) -> AdaptedModel | None:
+        """None unless it is an adapter's name."""
+        return None if name in self.entries else find_adapter(name, self.language_models)
+
     def text_generator(self, name: str) -> TextGenerator:
+        if (adapted := self.adapted(name)) is not None:
+            return adapted
         if isinstance(model := self.find(name), ServedLanguageModel):
             return model.language
         if (reason := why_not_text(model.signature)) is not None:

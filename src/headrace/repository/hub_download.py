@@ -15,7 +15,7 @@ from huggingface_hub.errors import (
 )
 
 from headrace.core.errors import OperatorError
-from headrace.repository.hub_cache import INDEX_SUFFIX, MODULES, Needs, shard_names
+from headrace.repository.hub_cache import INDEX_SUFFIX, MODULES, Needs, cached_snapshot, shard_names
 from headrace.repository.source import HubModel
 from headrace.text.conversion import VOCABULARY_PATTERNS
 from headrace_engines.contract.launch import Progress
@@ -29,11 +29,12 @@ _SETTINGS = (
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    *("chat_template.json", "preprocessor_config.json", "processor_config.json"),
 )
 # MODULES comes last, so that a snapshot that has it has the others.
 _ENCODER_SETTINGS = (
-    *("preprocessor_config.json", "processor_config.json", "sentence_bert_config.json"),
-    *("*_Pooling/config.json", MODULES),
+    *("sentence_bert_config.json", "config_sentence_transformers.json"),
+    *("*_Pooling/config.json", "*_Dense/config.json", "*_Dense/model.safetensors", MODULES),
 )
 
 
@@ -46,6 +47,16 @@ def download_config(model: HubModel) -> Path | None:
     """The folder of its config.json, if it has one."""
     with _explained(model):
         return _fetch(model, "config.json").parent if "config.json" in _listing(model) else None
+
+
+def download_files(model: HubModel, *names: str) -> Path:
+    """The folder that then has them."""
+    if (snapshot := cached_snapshot(model)) and all((snapshot / name).exists() for name in names):
+        return snapshot
+    with _explained(model):
+        if missing := set(names).difference(_listing(model)):
+            raise OperatorError(f"{model.name} on the hub has no {min(missing)}")
+        return [_fetch(model, name) for name in names][-1].parent
 
 
 def small_files(listed: Collection[str], *, with_code: bool) -> list[str]:

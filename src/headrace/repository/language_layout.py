@@ -3,8 +3,12 @@
 import dataclasses
 from pathlib import Path
 
-from headrace.core.errors import OperatorError
-from headrace.core.settings_file import read_json_object, read_yaml_mapping
+from headrace.core.errors import OperatorError, quoted
+from headrace.core.settings_file import (
+    read_json_object,
+    read_optional_json_object,
+    read_yaml_mapping,
+)
 from headrace.repository.instance_groups import read_instances
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.serving_file import worker_groups
@@ -38,6 +42,11 @@ def read_language_version(file: ConfigFile, version: Path, engine: str) -> Model
     if model is None and not is_checkpoint:
         raise OperatorError(f'{path}: "model" is missing: give a hub name or a folder')
     tokenizer = take("tokenizer")
+    # Triton's guide has both as strings.
+    if isinstance(switch := options.get("enable_lora"), str):
+        options["enable_lora"] = switch.lower() == "true"
+    if isinstance(rank := options.get("max_lora_rank"), str) and rank.isdecimal():
+        options["max_lora_rank"] = int(rank)
     tool_call_parser, reasoning_parser = take("tool_call_parser"), take("reasoning_parser")
     source = describe_model(
         folder.name,
@@ -49,5 +58,15 @@ def read_language_version(file: ConfigFile, version: Path, engine: str) -> Model
         tokenizer=tokenizer,
         tool_call_parser=tool_call_parser,
         reasoning_parser=reasoning_parser,
+        adapters={} if options.get("enable_lora") is False else _adapters(version),
     )
     return dataclasses.replace(source, version=int(version.name), config=file.config)
+
+
+def _adapters(version: Path) -> dict[str, str]:
+    path = version / "multi_lora.json"
+    places = read_optional_json_object(path)
+    for name, place in places.items():
+        if not (isinstance(place, str) and place.strip()):
+            raise OperatorError(f"{path}: {quoted(name)} must be given a folder or a hub name")
+    return {name: str(place) for name, place in places.items()}
