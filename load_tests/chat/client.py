@@ -23,7 +23,8 @@ class Response(asyncio.Protocol):
     def __init__(self) -> None:
         self.body = bytearray()
         self.first_text_at: float | None = None
-        self.last_part_at = self.longest_pause_s = 0.0
+        self.last_part_at = 0.0
+        self.pauses_s: list[float] = []
         self.worker: str | None = None
         self.status: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._parser = httptools.HttpResponseParser(self)
@@ -47,8 +48,8 @@ class Response(asyncio.Protocol):
         if self.first_text_at is None:
             if read_events(self.body)[0]:
                 self.first_text_at = now
-        elif now - self.last_part_at > self.longest_pause_s:
-            self.longest_pause_s = now - self.last_part_at
+        else:
+            self.pauses_s.append(now - self.last_part_at)
         self.last_part_at = now
 
     def on_message_complete(self) -> None:
@@ -120,6 +121,6 @@ class Client:
             cached_tokens=details.cached_tokens if details else None,
             output_tokens=usage.completion_tokens,
             text_events=len(pieces),
-            longest_pause_s=response.longest_pause_s,
+            pauses_s=tuple(response.pauses_s),
             worker=response.worker,
         )

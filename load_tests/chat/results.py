@@ -57,11 +57,15 @@ class Reply(msgspec.Struct, frozen=True):
     cached_tokens: int | None
     output_tokens: int
     text_events: int = 0
-    longest_pause_s: float = 0
-    """Between two parts of the response, once its text has begun."""
+    pauses_s: tuple[float, ...] = ()
+    """Between the parts of the response, once its text has begun."""
 
     worker: str | None = None
     """Where the first token came from, if the server says."""
+
+    @property
+    def longest_pause_s(self) -> float:
+        return max(self.pauses_s, default=0)
 
 
 class Run(msgspec.Struct, frozen=True):

@@ -16,6 +16,7 @@ from load_tests.fleet.engine import Engine
 from load_tests.fleet.kills import measure_kills
 from load_tests.fleet.overhead import measure_overhead
 from load_tests.fleet.routing import POLICIES, measure_routing
+from load_tests.fleet.split import Arrivals, measure_split
 from load_tests.fleet.streams import measure_streams
 from load_tests.fleet.unshared import measure_unshared
 from load_tests.terminal import positive, print_outcome
@@ -57,6 +58,13 @@ def parse_options() -> argparse.Namespace:
     add("--streams", type=positive, default=8, help="requests in flight")
     add("--runs", type=positive, default=4, help="for each router")
 
+    add = command("split", "time between tokens while long prompts arrive", "bfloat16").add_argument
+    add("--streams", type=positive, default=4, help="with short prompts, in flight")
+    add("--long-prompts", type=positive, default=6, help="in a run")
+    add("--words", type=positive, default=900, help="in each of those")
+    add("--interval-ms", type=positive, default=5000, help="between them")
+    add("--runs", type=positive, default=2, help="for each layout")
+
     add = command("overhead", "one worker against vllm serve", "float32", ["vllm"]).add_argument
     add("--streams", nargs="+", type=positive, default=[1, 8, 32], help="requests in flight")
     add("--runs", type=positive, default=4, help="for each server and number of streams")
@@ -87,6 +95,10 @@ async def measure(options: argparse.Namespace) -> Result:
     engine = find_engine(options)
     if options.command == "unshared":
         return await measure_unshared(engine, model, options.streams, options.runs)
+    if options.command == "split":
+        interval_s = options.interval_ms / 1000
+        arrivals = Arrivals(options.streams, options.long_prompts, options.words, interval_s)
+        return await measure_split(engine, model, arrivals, options.runs)
     if options.command == "overhead":
         return await measure_overhead(engine, model, options.streams, options.runs)
     if options.command == "kills":

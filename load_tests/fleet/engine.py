@@ -42,8 +42,10 @@ class Engine:
         return cls(HeadraceOverVllm("headrace", venv, dtype), Vllm("vllm", venv, dtype), flags)
 
     def fleet(self, setup: Setup, router: str) -> Launch:
-        launch = self.under_headrace.launch(setup)
-        return self._with_flags(launch, "--replicas", WORKERS, "--router", router)
+        return self.headrace(setup, "--replicas", WORKERS, "--router", router)
+
+    def headrace(self, setup: Setup, *flags: object) -> Launch:
+        return self._with_flags(self.under_headrace.launch(setup), *flags)
 
     def separate_servers(self, setup: Setup) -> list[Launch]:
         """Each has the cores that a replica would be given."""

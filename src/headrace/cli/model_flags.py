@@ -32,6 +32,7 @@ _FOR_ONE_MODEL = {
     "served_model_name": "rename its folder",
     "engine": "set backend in config.pbtxt",
     "replicas": "set instance_group in config.pbtxt",
+    "max_replicas": "set max_replicas in serving.toml",
     "prefill_replicas": "add extra_workers with that role in serving.toml",
     "lora_modules": "list them in multi_lora.json",
     **{name: f'put "{name}" in model.json' for name in (*_ENGINE_OPTIONS, *_TEXT_OPTIONS)},
@@ -46,7 +47,11 @@ class ModelFlags:
     engine: Annotated[str | None, flag("engine", "embedded, vllm or tensorrt-llm.")] = None
     replicas: Annotated[
         int | None,
-        flag("replicas", "Workers, each with its own GPUs or cores.", min=1, max=MAX_REPLICAS),
+        flag("replicas", "Workers, each with its own GPUs or cores.", min=0, max=MAX_REPLICAS),
+    ] = None
+    max_replicas: Annotated[
+        int | None,
+        flag("max-replicas", "Add workers under load, up to this many.", min=1, max=MAX_REPLICAS),
     ] = None
     prefill_replicas: Annotated[
         int | None,
@@ -111,10 +116,12 @@ class ModelFlags:
 
     def source(self, model: str, engine_flags: Sequence[str]) -> ModelSource:
         options = parse_engine_flags(engine_flags) | self._given(_ENGINE_OPTIONS)
-        group = WorkerGroup(self.engine_name, options, (Instances(self.replicas or 1),))
-        groups = [group]
+        instances = (Instances(1 if self.replicas is None else self.replicas),)
+        groups = [WorkerGroup(self.engine_name, options, instances, max_replicas=self.max_replicas)]
         if count := self.prefill_replicas:
-            groups.append(dataclasses.replace(group, instances=(Instances(count),), role="prefill"))
+            groups.append(
+                WorkerGroup(self.engine_name, options, (Instances(count),), role="prefill")
+            )
         source = describe_model(
             self.served_model_name or model,
             model,

@@ -42,6 +42,8 @@ class WorkerGroup:
     instances: tuple[Instances, ...] = (Instances(),)
     interpreter: str | None = None
     role: Role = "both"
+    max_replicas: int | None = None
+    """With it, workers are added and removed as the load asks."""
 
 
 @dataclass(frozen=True)

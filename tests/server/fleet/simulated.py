@@ -11,6 +11,7 @@ BLOCK = 16
 USUAL = {
     "engine": "embedded",
     "features": [pb.FEATURE_RESUME, pb.FEATURE_CACHE_EVENTS],
+    "max_model_len": 1 << 20,
     "max_num_seqs": 64,
     "max_num_batched_tokens": 1 << 20,
     "block_size": BLOCK,
@@ -48,10 +49,11 @@ class Fleet(FleetScheduler):
         self.expect(worker.name, worker.engine)
         self.detach(worker)
 
-    def ask(self, prompt=(1,), salt="", sampling=None, **service):
+    def ask(self, prompt=(1,), salt="", sampling=None, parts=None, follows=None, **service):
         sampling = pb.Sampling(**{"max_tokens": 100} | (sampling or {}))
         submit = pb.Submit(prompt_token_ids=prompt, cache_salt=salt, sampling=sampling)
-        return self.submit(submit, Service(**service), self.now)
+        submit.MergeFrom(pb.Submit(**parts or {}))
+        return self.submit(submit, Service(**service), self.now, follows)
 
     def emit(self, stream, *token_ids, **fields):
         delta = pb.StreamDelta(stream_id=stream.id, token_ids=token_ids, **fields)

@@ -1,0 +1,115 @@
+"""The time between tokens while long prompts arrive: two mixed workers, or prefill and decode."""
+
+import asyncio
+import itertools
+import statistics
+from dataclasses import dataclass, field
+
+from load_tests.chat.client import Client
+from load_tests.chat.loads import closed_loop
+from load_tests.chat.model import Model
+from load_tests.chat.prompts import Prompts
+from load_tests.chat.results import BenchmarkError, Reply
+from load_tests.chat.servers import Setup
+from load_tests.fleet.engine import WORKERS, Engine, running
+from load_tests.fleet.scrape import counter
+from load_tests.fleet.tables import table, verdict
+from load_tests.terminal import say
+
+MIXED, SPLIT = "two mixed workers", "one prefill, one decode"
+LAYOUTS = {
+    MIXED: ("--replicas", WORKERS),
+    # What one would try first without a prefill worker.
+    f"{MIXED}, 64 tokens a step": ("--replicas", WORKERS, "--max-num-batched-tokens", 64),
+    SPLIT: ("--prefill-replicas", 1),
+}
+GOAL = 2
+_STEADY_WORDS, _STEADY_TOKENS, _LONG_ANSWER_TOKENS = 8, 128, 16
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    streams: int
+    """With short prompts, each followed by the next as soon as it ends."""
+
+    long_prompts: int
+    words: int
+    interval_s: float
+
+
+@dataclass
+class Measured:
+    steady: list[Reply] = field(default_factory=list)
+    long: list[Reply] = field(default_factory=list)
+    wall_s: float = 0
+
+    def pause_ms(self, percent: int) -> float:
+        pauses = [pause for reply in self.steady for pause in reply.pauses_s]
+        return 1000 * statistics.quantiles(pauses, n=100, method="inclusive")[percent - 1]
+
+
+@dataclass
+class Split:
+    layouts: dict[str, Measured]
+
+    def render(self) -> str:
+        rows = [
+            [
+                name,
+                f"{each.pause_ms(50):.0f}",
+                f"{each.pause_ms(99):.0f}",
+                f"{statistics.mean(reply.first_token_s for reply in each.long):.2f}",
+                f"{sum(r.output_tokens for r in each.steady + each.long) / each.wall_s:.0f}",
+            ]
+            for name, each in self.layouts.items()
+        ]
+        header = [
+            *("workers", "between tokens, median (ms)", "p99 (ms)"),
+            *("a long prompt's first token (s)", "output tokens/s"),
+        ]
+        gain = self.layouts[MIXED].pause_ms(99) / self.layouts[SPLIT].pause_ms(99)
+        judged = verdict(f"{GOAL}x", gain >= GOAL)
+        return f"{table(header, rows)}\n\nSplit, p99 is {gain:.1f}x better. {judged}"
+
+
+async def measure_split(engine: Engine, model: Model, arrivals: Arrivals, runs: int) -> Split:
+    setup = Setup(model, "bf16", arrivals.streams + 4, context_tokens=arrivals.words + 256)
+    result = Split({name: Measured() for name in LAYOUTS})
+    async with running([engine.headrace(setup, *flags) for flags in LAYOUTS.values()]) as servers:
+        by_layout = dict(zip(LAYOUTS, servers, strict=True))
+        clients = {name: await Client.of_only_model(by_layout[name].port) for name in LAYOUTS}
+        warming = [
+            model.prompts.text("warm", each, words=arrivals.words) for each in range(WORKERS)
+        ]
+        for client in clients.values():
+            await closed_loop(client, warming, WORKERS, 4)
+        for run in range(runs):
+            for name in reversed(LAYOUTS) if run % 2 else LAYOUTS:
+                await _run(clients[name], model.prompts, arrivals, run, result.layouts[name])
+                say(f"{name}: p99 {result.layouts[name].pause_ms(99):.0f} ms")
+        fetched = await counter(by_layout[SPLIT], "headrace_kv_transferred_tokens_total")
+        if not fetched or await counter(by_layout[SPLIT], "headrace_split_fallbacks_total"):
+            raise BenchmarkError("the decode worker did not fetch every long prompt's blocks")
+    return result
+
+
+async def _run(
+    client: Client, prompts: Prompts, arrivals: Arrivals, run: int, into: Measured
+) -> None:
+    async def ask(*place: object, words: int, tokens: int) -> Reply:
+        text = prompts.text(run, *place, words=words)
+        return (await client.chat([{"role": "user", "content": text}], tokens))[1]
+
+    async def long(number: int) -> None:
+        await asyncio.sleep((number + 0.25) * arrivals.interval_s)
+        into.long.append(await ask(number, words=arrivals.words, tokens=_LONG_ANSWER_TOKENS))
+
+    async def steady(stream: int) -> None:
+        for turn in itertools.takewhile(lambda _: not arriving.done(), itertools.count()):
+            into.steady.append(await ask(stream, turn, words=_STEADY_WORDS, tokens=_STEADY_TOKENS))
+
+    clock = asyncio.get_running_loop().time
+    began = clock()
+    arriving = asyncio.gather(*map(long, range(arrivals.long_prompts)))
+    await asyncio.gather(arriving, *map(steady, range(arrivals.streams)))
+    into.wall_s += clock() - began
