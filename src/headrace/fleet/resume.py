@@ -17,6 +17,7 @@ def submit_for(stream: TokenStream, worker: Worker) -> tuple[Submit, int]:
         return stream.submit, 0
     submit = Submit()
     submit.CopyFrom(stream.submit)
+    submit.ClearField("prompt_top_logprobs")  # they came with the first token
     sampling, done = submit.sampling, len(stream.token_ids)
     if worker.can_resume and bound_engine(stream) in (None, worker.engine):
         submit.generated_token_ids.extend(stream.token_ids)

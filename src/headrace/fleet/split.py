@@ -37,12 +37,11 @@ def prefill_submit(stream: TokenStream) -> Submit:
     submit = Submit()
     submit.CopyFrom(stream.submit)
     submit.prefill_only = True
-    submit.ClearField("grammar")
     return submit
 
 
 def decode_submit(stream: TokenStream, worker: Worker) -> Submit | None:
-    """None if the stream has no handover that this worker can use."""
+    """None if the stream has no handover that this worker can use. One is good for one submit."""
     handover = stream.handover
     if handover is None or not worker.can_fetch_kv or handover.kv_format != worker.kv_format:
         return None

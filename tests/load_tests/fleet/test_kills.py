@@ -14,7 +14,7 @@ from tests.tiny_models import real_or_random_llama
 
 def answer(text="water turns it", worker="embedded-0"):
     """Its tokens come between 11 s and 15 s."""
-    return Answer(0, text, 10, Reply(1, 5, 9, 0, 4, longest_pause_s=0.5, worker=worker))
+    return Answer(0, text, 10, Reply(1, 5, 9, 0, 4, pauses_s=(0.1, 0.5), worker=worker))
 
 
 def test_a_lost_word_and_a_failed_stream_each_miss_the_goal():
