@@ -1,41 +1,21 @@
-"""Reads a LoRA adapter in PEFT's layout, without torch.
-
-Whatever PEFT would do beside adding a low-rank product to a linear layer is refused by name, since
-leaving it out would give the answers of a model that nobody trained.
-"""
+"""Reads a LoRA adapter in PEFT's layout, without torch."""
 
 import json
-import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..contract.adapter_config import MALFORMED, check_config, rank_and_scale
 from ..contract.adapters import CONFIG_FILE, WEIGHTS_FILE
 from ..contract.refusal import RefusedError
 from .native import NotTunedError
 from .native.checkpoint import Tensor, read_header
 from .parallel.shard import Cut
 
-_UNSUPPORTED = {
-    "use_dora": "DoRA",
-    "modules_to_save": "whole modules",
-    "lora_bias": "biases",
-    "trainable_token_indices": "trained tokens",
-    "layer_replication": "repeated layers",
-    "target_parameters": "targets that are not modules",
-    "alora_invocation_tokens": "activated LoRA",
-    "use_qalora": "QA-LoRA",
-    "use_bdlora": "block-diagonal LoRA",
-    "arrow_config": "Arrow routing",
-    "kasa_config": "KaSA",
-}
-# The others, such as PiSSA and LoftQ, change the base model's weights too.
-_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 _FACTOR = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
 
 
@@ -57,7 +37,7 @@ def read_adapter(folder: Path, targets: Mapping[str, Cut], max_rank: int) -> dic
     """
     try:
         config = json.loads((folder / CONFIG_FILE).read_bytes())
-        _check_config(config)
+        check_config(config)
         factors = _factors(dict(read_header(folder / WEIGHTS_FILE)))
         deltas = {}
         for module, (down, up) in factors.items():
@@ -65,28 +45,13 @@ def read_adapter(folder: Path, targets: Mapping[str, Cut], max_rank: int) -> dic
             name = next((n for n in (module, f"model.{module}") if n in targets), None)
             if name is None:
                 raise RefusedError(f"the adapter changes {module}, which cannot take a delta here")
-            rank, scale = _rank_and_scale(config, module, max_rank)
+            rank, scale = rank_and_scale(config, module, max_rank)
             deltas[name] = _delta(module, down, up, targets[name], rank, scale)
         return deltas
     except OSError as error:
         raise RefusedError(f"the worker cannot read the adapter: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, re.error, NotTunedError) as error:
+    except (*MALFORMED, NotTunedError) as error:
         raise RefusedError(f"the adapter's files are malformed: {error}") from None
-
-
-def _check_config(config: Mapping[str, Any]) -> None:
-    if (kind := config.get("peft_type", "LORA")) != "LORA":
-        raise RefusedError(f"the adapter is of type {kind}, and only LORA is supported")
-    for key, what in _UNSUPPORTED.items():
-        if config.get(key):
-            raise RefusedError(f"the adapter uses {what} ({key}), which is not supported")
-    if (bias := config.get("bias") or "none") != "none":
-        raise RefusedError(f"the adapter trains biases (bias is {bias!r}), which is not supported")
-    if (start := config.get("init_lora_weights", True)) not in _PLAIN_STARTS:
-        raise RefusedError(
-            f"the adapter's init_lora_weights, {start!r}, changes the base model: "
-            "convert it to plain LoRA with PEFT"
-        )
 
 
 def _factors(tensors: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:
@@ -102,22 +67,6 @@ def _factors(tensors: Mapping[str, Tensor]) -> dict[str, tuple[Tensor, Tensor]]:
         if len(pair) < 2:
             raise RefusedError(f"the adapter has only one of lora_A and lora_B for {module}")
     return {module: (pair["A"], pair["B"]) for module, pair in halves.items()}
-
-
-def _rank_and_scale(config: Mapping[str, Any], module: str, max_rank: int) -> tuple[int, float]:
-    def setting(name: str, patterns: str) -> Any:
-        # A pattern stands for the last dotted parts of a name, and the first that fits wins.
-        for pattern, value in (config.get(patterns) or {}).items():
-            if re.fullmatch(rf"(?:.*\.)?(?:{pattern})", module):
-                return value
-        return config.get(name, 8)
-
-    rank, alpha = setting("r", "rank_pattern"), setting("lora_alpha", "alpha_pattern")
-    if type(rank) is not int or rank < 1:
-        raise ValueError(f"r must be a positive whole number, not {rank!r}")
-    if rank > max_rank:
-        raise RefusedError(f"the adapter has rank {rank}, but max_lora_rank is {max_rank}")
-    return rank, float(alpha) / (math.sqrt(rank) if config.get("use_rslora") else rank)
 
 
 def _delta(module: str, down: Tensor, up: Tensor, cut: Cut, rank: int, scale: float) -> Delta:
