@@ -186,10 +186,10 @@ class RunningServer:
     def workers(self):
         return {worker["name"]: worker for worker in self.admin("GET").json()["workers"]}
 
-    def long_stream(self, tokens=1500, **sampling):
+    def long_stream(self, tokens=1500, model="tiny", **sampling):
         limits = {"max_tokens": tokens, "extra_body": {"ignore_eos": True}}
         return self.openai.chat.completions.create(
-            model="tiny", messages=HELLO, stream=True, **limits, **sampling
+            model=model, messages=HELLO, stream=True, **limits, **sampling
         )
 
     def long_answer(self, **options):
