@@ -12,6 +12,7 @@ from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
 from headrace.fleet.settings import ROUTERS, FleetSettings
 from headrace.fleet.supervisor import Surroundings
+from headrace.repository.adapter_loading import load_first_adapters
 from headrace.repository.hub_cache import SAFETENSORS, TORCH_WEIGHTS, Needs, cached_checkpoint
 from headrace.repository.language_model import LanguageModel
 from headrace.repository.placement import place
@@ -76,11 +77,13 @@ async def serving(
     )
     around = Surroundings(source.name, scheduler, metrics, progress, settings.stall_timeout_s)
     async with Replicas(plans, around, only_first=one_replica) as replicas:
-        codec = await in_background(lambda: TextCodec(text_folder, source.chat_template))
+        forms = source.chat_template, source.tool_call_parser, source.reasoning_parser
+        codec = await in_background(lambda: TextCodec(text_folder, *forms))
         # A built engine has no generation_config.json, but the checkpoint it was built from has.
         is_whole = (checkpoint / "generation_config.json").exists()
         defaults = SamplingDefaults(checkpoint if is_whole else text_folder, codec.eos_token_id)
         await replicas.wait_until_ready()
+        await load_first_adapters(scheduler, source.adapters)
         yield LanguageModel(
             codec, defaults, scheduler, replicas, metrics, settings.default_deadline_s
         )
