@@ -8,6 +8,9 @@ from headrace_engines.embedded.start import start_engine
 
 
 def submit(stream_id, prompt, max_tokens, generated=(), **sampling):
+    """Keywords name fields of the submit, or of its sampling."""
+    own = [name for name in sampling if name in pb.Submit.DESCRIPTOR.fields_by_name]
+    fields = {name: sampling.pop(name) for name in own}
     sampling = pb.Sampling(
         **{"top_p": 1, "repetition_penalty": 1} | sampling, max_tokens=max_tokens
     )
@@ -16,14 +19,16 @@ def submit(stream_id, prompt, max_tokens, generated=(), **sampling):
         prompt_token_ids=prompt,
         generated_token_ids=generated,
         sampling=sampling,
+        **fields,
     )
 
 
 class Driver:
     """It is the engine's Call too."""
 
-    def __init__(self, checkpoint, **options):
-        self.engine = start_engine(WorkerSpec("", str(checkpoint), options), lambda *_: None)
+    def __init__(self, checkpoint=None, role="both", engine=None, **options):
+        spec = WorkerSpec("", str(checkpoint), options, role=role)
+        self.engine = engine or start_engine(spec, lambda *_: None)
         self.steps = []
         self.deltas = defaultdict(list)
 
@@ -41,10 +46,13 @@ class Driver:
         """The tokens of each, once the engine is idle."""
         for each in submits:
             self.deltas.pop(each.stream_id, None)
-        step = self.step(submits)
-        while step.load.running or step.load.waiting:
-            step = self.step()
+        self.step(submits)
+        self.finish()
         return [self.tokens(each.stream_id) for each in submits]
+
+    def finish(self):
+        while (load := self.steps[-1].load).running or load.waiting:
+            self.engine.step()
 
     def generate(self, prompts, count, **sampling):
         return self.run(*(submit(i, prompt, count, **sampling) for i, prompt in enumerate(prompts)))

@@ -4,6 +4,8 @@ import math
 
 from . import engine_pb2 as pb
 
+MAX_TOP_LOGPROBS = 20
+
 
 class RefusedError(Exception):
     """The submit is at fault."""
@@ -16,6 +18,10 @@ def check_submit(submit: pb.Submit, engine: pb.Description) -> None:
             raise RefusedError(f"the {engine.engine} engine does not support {name}")
     sampling = submit.sampling
     _check_ranges(sampling)
+    if (top := max(submit.top_logprobs, submit.prompt_top_logprobs)) > MAX_TOP_LOGPROBS:
+        raise RefusedError(f"at most {MAX_TOP_LOGPROBS} top logprobs can be given, not {top}")
+    if submit.HasField("adapter") and not submit.adapter.digest:
+        raise RefusedError("the adapter has no digest")
     if not submit.prompt_token_ids:
         raise RefusedError("the prompt is empty")
     tokens = [*submit.prompt_token_ids, *submit.generated_token_ids]
@@ -61,3 +67,6 @@ def _check_ranges(sampling: pb.Sampling) -> None:
     for name, fine in in_range.items():
         if not fine:
             raise RefusedError(f"{name} is out of range: {getattr(sampling, name)}")
+    for token, bias in sampling.logit_bias.items():
+        if not -100 <= bias <= 100:
+            raise RefusedError(f"the logit_bias of token {token} is out of range: {bias}")

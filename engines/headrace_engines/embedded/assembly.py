@@ -1,19 +1,43 @@
 """Puts an engine together around a loaded runner, and says what it can do."""
 
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from ..contract import CONTRACT_VERSION
 from ..contract import engine_pb2 as pb
-from ..contract.launch import WorkerSpec
+from ..contract.launch import StartError, WorkerSpec
 from ..contract.sizing import Sizes
+from .adapters import Adapters
 from .blocks import BlockPool
-from .engine import EmbeddedEngine
+from .engine import EmbeddedEngine, Parts
+from .inbox import Inbox
 from .options import Options
-from .runner import BLOCK_SIZE, Runner
+from .preparation import Preparation
+from .runner import BLOCK_SIZE, AdapterHolder, BlockMover, DeviceRunner, MediaReader, Runner
 from .scheduler import Limits, Scheduler
+from .stream import Gate
+from .transfer.fetching import Fetching
+from .transfer.offers import Offers
+
+if TYPE_CHECKING:
+    from .grammar import Grammars
+
+_ALWAYS = (
+    pb.FEATURE_RESUME,
+    pb.FEATURE_LOGPROBS,
+    pb.FEATURE_PROMPT_LOGPROBS,
+    pb.FEATURE_LOGIT_BIAS,
+)
+
+log = logging.getLogger(__name__)
 
 
 def build_engine(
-    spec: WorkerSpec, options: Options, runner: Runner, sizes: Sizes
+    spec: WorkerSpec, options: Options, runner: Runner | DeviceRunner, sizes: Sizes
 ) -> EmbeddedEngine:
+    """Raises StartError."""
     facts = runner.facts
     limits = Limits(
         BLOCK_SIZE,
@@ -25,7 +49,7 @@ def build_engine(
         contract_version=CONTRACT_VERSION,
         engine="embedded",
         compute_path=facts.compute_path,
-        features=[pb.FEATURE_RESUME, *([pb.FEATURE_CACHE_EVENTS] if limits.prefix_caching else [])],
+        features=_ALWAYS,
         vocab_size=facts.vocab_size,
         max_model_len=sizes.max_model_len,
         max_num_seqs=options.max_num_seqs,
@@ -35,4 +59,48 @@ def build_engine(
         weight_bytes=facts.weight_bytes,
         kv_cache_bytes=sizes.blocks * facts.block_bytes,
     )
-    return EmbeddedEngine(runner, Scheduler(BlockPool(sizes.blocks), limits), description)
+    inbox, pool, features = Inbox(), BlockPool(sizes.blocks), description.features
+    if limits.prefix_caching:
+        features.append(pb.FEATURE_CACHE_EVENTS)
+    if grammars := _grammars(spec, facts.vocab_size):
+        features.append(pb.FEATURE_GRAMMAR)
+    if reader := runner if facts.media and isinstance(runner, MediaReader) else None:
+        features.append(pb.FEATURE_MEDIA)
+    gates: list[Gate] = [Preparation(inbox, description, grammars, reader)]
+    offer = None
+    if spec.role != "both":
+        mover = _mover(runner, options)
+        features.append(pb.FEATURE_KV_TRANSFER)
+        description.kv_format = f"embedded, {BLOCK_SIZE} tokens, {facts.kv_format}"
+        if spec.role == "prefill":
+            description.role = pb.ROLE_PREFILL
+            offer = Offers(spec, description, inbox, pool, mover).offer
+        else:
+            description.role = pb.ROLE_DECODE
+            gates.append(Fetching(spec, description, inbox, pool, mover))
+    if facts.adapters and isinstance(runner, AdapterHolder):
+        features.append(pb.FEATURE_ADAPTER)
+        gates.append(Adapters(inbox, runner, options.max_loras, options.max_cpu_loras))
+    parts = Parts(inbox, tuple(gates), offer)
+    return EmbeddedEngine(runner, Scheduler(pool, limits), description, parts)
+
+
+def _grammars(spec: WorkerSpec, vocab_size: int) -> "Grammars | None":
+    tokenizer = Path(spec.tokenizer or spec.checkpoint) / "tokenizer.json"
+    if not (tokenizer.exists() and find_spec("llguidance")):
+        return None
+    from .grammar import Grammars
+
+    try:
+        return Grammars(tokenizer, vocab_size)
+    except (OSError, ValueError, KeyError) as error:
+        log.warning("grammars are off, as llguidance cannot use the tokenizer: %s", error)
+        return None
+
+
+def _mover(runner: Runner | DeviceRunner, options: Options) -> BlockMover:
+    if not (runner.facts.kv_format and runner.facts.paged and isinstance(runner, BlockMover)):
+        raise StartError("prefill cannot be split off, as this model's state is not in KV blocks")
+    if not options.enable_prefix_caching:
+        raise StartError("prefill cannot be split off with enable_prefix_caching set to false")
+    return runner

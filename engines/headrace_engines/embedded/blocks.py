@@ -83,3 +83,7 @@ class BlockPool:
     def take_changes(self) -> list[CacheChange]:
         changes, self._changes = self._changes, []
         return changes
+
+    def snapshot(self) -> list[CacheChange]:
+        """The changes that would make this cache of an empty one."""
+        return [CacheChange(block_hash, stored=True) for block_hash in self._by_hash]

@@ -1,141 +1,168 @@
-"""The engine's loop: take commands, schedule, run a forward pass, sample, report."""
+"""The engine's loop: take commands, schedule, launch a pass, draw, report.
+
+With a runner that draws on its device, a pass is launched while the one before it runs. Otherwise
+each is settled as soon as it has been drawn. That is the only difference between the two.
+"""
 
 import itertools
-from queue import SimpleQueue
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 from ..contract import engine_pb2 as pb
-from ..contract.refusal import RefusedError
+from ..contract.refusal import RefusedError, check_submit
 from ..contract.worker import Call
-from .runner import Chunk, Runner
-from .sampling import sample
-from .scheduler import Plan, Scheduler
-from .stream import Stream, open_stream
+from .calls import Caller, report
+from .inbox import Inbox
+from .passes import Pass
+from .preparation import Preparation
+from .runner import DeviceRunner, Runner
+from .sampling import HostDrawing
+from .scheduler import Scheduler
+from .stream import Gate, Stream, refusal
 
-_NO_TOKEN = "no token can be chosen: the model's logits are not finite, or every token is banned"
+
+@dataclass(frozen=True)
+class Parts:
+    inbox: Inbox
+    gates: tuple[Gate, ...]
+    """A stream passes them in order. The first is a Preparation."""
+
+    offer: Callable[[Stream], bytes] | None = None
+    """Gives the parameters with which another worker can fetch a prefilled stream's blocks."""
 
 
 class EmbeddedEngine:
-    def __init__(self, runner: Runner, scheduler: Scheduler, description: pb.Description) -> None:
+    def __init__(
+        self,
+        runner: Runner | DeviceRunner,
+        scheduler: Scheduler,
+        description: pb.Description,
+        parts: Parts | None = None,
+    ) -> None:
+        if parts is None:
+            inbox = Inbox()
+            parts = Parts(inbox, (Preparation(inbox, description),))
         self._runner = runner
+        self._device = runner if isinstance(runner, DeviceRunner) else HostDrawing(runner)
         self._scheduler = scheduler
         self._description = description
-        # The only state that other threads touch. None stands for a hang-up.
-        self._inbox: SimpleQueue[tuple[Call, pb.Commands | None]] = SimpleQueue()
-        self._calls: dict[Call, dict[int, Stream]] = {}
+        self._parts = parts
+        self._callers: dict[Call, Caller] = {}
         self._by_sequence: dict[int, Stream] = {}
         self._sequence_ids = itertools.count()
-        self._deltas: dict[Call, list[pb.StreamDelta]] = {}
+        self._in_flight: Pass | None = None
         self._preemptions = 0
 
     def describe(self) -> pb.Description:
         return self._description
 
     def receive(self, call: Call, commands: pb.Commands) -> None:
-        self._inbox.put((call, commands))
+        self._parts.inbox.post(partial(self._obey, call, commands))
 
     def hang_up(self, call: Call) -> None:
-        self._inbox.put((call, None))
+        self._parts.inbox.post(partial(self._forget, call))
 
     def run(self) -> NoReturn:
         while True:
             self.step()
 
     def step(self) -> None:
-        """Waits for a command if there is nothing else to do."""
-        if not self._by_sequence:
-            self._obey(*self._inbox.get())
-        while not self._inbox.empty():
-            self._obey(*self._inbox.get())
-        plan = self._scheduler.schedule()
+        """Waits for a command or another thread, if there is nothing else to do."""
+        scheduler = self._scheduler
+        self._parts.inbox.work_off(
+            wait=not (scheduler.running or scheduler.waiting or self._in_flight)
+        )
+        plan = scheduler.schedule()
         for sequence in plan.preempted:
             self._runner.forget(sequence.id)
         self._preemptions += len(plan.preempted)
-        if plan.work:
-            self._compute(plan)
-        self._report(plan)
+        launched = Pass(plan, self._by_sequence) if plan.work else None
+        if launched:
+            self._device.launch(launched.chunks)
+        settled = self._settle()
+        if launched:
+            scheduler.complete(plan)
+            self._device.draw(launched.draws())
+            self._in_flight = launched
+        if isinstance(self._device, HostDrawing):
+            settled = self._settle()
+        self._report(settled)
 
-    def _obey(self, call: Call, commands: pb.Commands | None) -> None:
-        streams = self._calls.setdefault(call, {})
-        if commands is None:
-            for stream in list(streams.values()):
-                self._close(stream)
-            del self._calls[call]
-            return
+    def _obey(self, call: Call, commands: pb.Commands) -> None:
+        caller = self._callers.setdefault(call, Caller())
         for submit in commands.submits:
-            self._open(call, submit)
+            try:
+                self._open(call, submit)
+            except RefusedError as error:
+                caller.deltas.append(refusal(submit.stream_id, str(error)))
         for stream_id in commands.aborts:
-            if stream_id in streams:
-                self._close(streams[stream_id])
+            if stream := caller.streams.get(stream_id):
+                self._close(stream)
+
+    def _forget(self, call: Call) -> None:
+        if caller := self._callers.get(call):
+            for stream in list(caller.streams.values()):
+                self._close(stream)
+            del self._callers[call]
 
     def _open(self, call: Call, submit: pb.Submit) -> None:
-        try:
-            if twin := self._calls[call].get(submit.stream_id):
-                self._close(twin)
-                raise RefusedError(f"stream id {submit.stream_id} was used twice")
-            stream = open_stream(call, submit, next(self._sequence_ids), self._description)
-        except RefusedError as refusal:
-            delta = pb.StreamDelta(
-                stream_id=submit.stream_id,
-                finish_reason=pb.FINISH_REASON_REFUSED,
-                error=str(refusal),
-            )
-            self._deltas.setdefault(call, []).append(delta)
+        streams = self._callers[call].streams
+        if twin := streams.get(submit.stream_id):
+            self._close(twin)
+            raise RefusedError(f"stream id {submit.stream_id} was used twice")
+        check_submit(submit, self._description)
+        if submit.prefill_only and not self._parts.offer:
+            raise RefusedError("only a prefill worker offers its KV blocks")
+        stream = Stream(call, submit, next(self._sequence_ids), self._description.max_model_len)
+        streams[stream.id] = self._by_sequence[stream.sequence.id] = stream
+        self._lead(stream, self._parts.gates, None)
+
+    def _lead(self, stream: Stream, gates: tuple[Gate, ...], ending: pb.StreamDelta | None) -> None:
+        """Through the remaining gates, to the scheduler."""
+        if not stream.is_open:
             return
-        self._calls[call][stream.id] = self._by_sequence[stream.sequence.id] = stream
-        self._scheduler.add(stream.sequence)
+        if ending is not None:
+            self._tell(stream, ending)
+        elif gates:
+            gates[0].enter(stream, partial(self._lead, stream, gates[1:]))
+        else:
+            self._scheduler.add(stream.sequence)
+
+    def _tell(self, stream: Stream, delta: pb.StreamDelta) -> None:
+        self._callers[stream.call].deltas.append(delta)
+        if delta.finish_reason:
+            self._close(stream)
 
     def _close(self, stream: Stream) -> None:
-        del self._calls[stream.call][stream.id], self._by_sequence[stream.sequence.id]
+        stream.is_open = False
+        del self._callers[stream.call].streams[stream.id], self._by_sequence[stream.sequence.id]
         self._scheduler.remove(stream.sequence)
         self._runner.forget(stream.sequence.id)
+        for gate in self._parts.gates:
+            gate.leave(stream)
 
-    def _compute(self, plan: Plan) -> None:
-        chunks, due = [], []
-        for sequence, count in plan.work:
-            start, caught_up = sequence.computed, count == sequence.uncomputed
-            tokens = sequence.tokens[start : start + count]
-            chunks.append(Chunk(sequence.id, tokens, start, sequence.blocks, int(caught_up)))
-            if caught_up:
-                due.append(self._by_sequence[sequence.id])
-        logits = self._runner.forward(chunks)
-        self._scheduler.complete(plan)
+    def _settle(self) -> Pass | None:
+        """Waits for the pass in flight, if there is one, and gives its streams their tokens."""
+        settled, self._in_flight = self._in_flight, None
+        if settled:
+            for stream, delta in settled.deltas(self._device.collect()):
+                self._tell(stream, delta)
+            for stream in settled.prefilled:
+                if stream.is_open and self._parts.offer:
+                    self._tell(stream, stream.handover(self._parts.offer(stream)))
+        return settled
 
-        for row, stream in enumerate(due):
-            for process in stream.processors:
-                process(logits[row], stream.sequence.tokens)
-        samplers = [stream.sampler for stream in due]
-        positions = [len(stream.sequence.tokens) for stream in due]
-        for stream, token in zip(due, sample(logits, samplers, positions), strict=True):
-            if token is None:
-                delta = pb.StreamDelta(
-                    stream_id=stream.id, finish_reason=pb.FINISH_REASON_FAILED, error=_NO_TOKEN
-                )
-            else:
-                delta = stream.append(token)
-            self._deltas.setdefault(stream.call, []).append(delta)
-            if delta.finish_reason:
-                self._close(stream)
-
-    def _report(self, plan: Plan) -> None:
-        scheduler = self._scheduler
+    def _report(self, settled: Pass | None) -> None:
+        running = len(self._scheduler.running)
         load = pb.Load(
-            running=len(scheduler.running),
-            waiting=len(scheduler.waiting),
-            used_blocks=scheduler.pool.used,
+            running=running,
+            waiting=len(self._by_sequence) - running,
+            used_blocks=self._scheduler.pool.used,
             preemptions=self._preemptions,
         )
-        events = [
-            pb.CacheEvent(stored=block_hash) if stored else pb.CacheEvent(evicted=block_hash)
-            for block_hash, stored in scheduler.pool.take_changes()
-        ]
-        for call in self._calls:
-            step = pb.Step(
-                deltas=self._deltas.get(call),
-                load=load,
-                cache_events=events,
-                batch_sequences=len(plan.work),
-                batch_tokens=sum(work.tokens for work in plan.work),
-            )
-            call.send(step)
-        self._deltas.clear()
+        step = pb.Step(load=load)
+        if settled:
+            step.batch_sequences, step.batch_tokens = len(settled.chunks), settled.tokens
+        report(self._callers, step, self._scheduler.pool)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ..contract import engine_pb2 as pb
 from .draws import GREEDY_BELOW, LARGEST_LOGIT, Draw, Drawn, Edits, Sampler, uniform
-from .runner import Logits
+from .runner import Chunk, Logits, Runner
 
 # Rows are drawn in groups whose weights stay in the CPU's cache between passes.
 _GROUP_BYTES = 400_000
@@ -19,6 +19,22 @@ _LEAST_EXPONENT = -80.0
 _BANS = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 0, -np.inf).astype(np.float32)
 
 _Weights = NDArray[np.float32]
+
+
+class HostDrawing:
+    """Gives a Runner the calls of a DeviceRunner. Each has done its work when it returns."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def launch(self, chunks: Sequence[Chunk]) -> None:
+        self._logits = self._runner.forward(chunks)
+
+    def draw(self, draws: Sequence[Draw]) -> None:
+        self._drawn = draw_rows(self._logits, draws)
+
+    def collect(self) -> Drawn:
+        return self._drawn
 
 
 def draw_rows(logits: Logits, draws: Sequence[Draw]) -> Drawn:

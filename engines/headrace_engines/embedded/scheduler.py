@@ -4,6 +4,9 @@ Prefill and decode are one thing here: a sequence whose computed tokens must cat
 tokens. Sequences get the step's budget and the pool's blocks in order of arrival. When blocks run
 out, the newest gives up its own and waits again. So the oldest always advances, and since any one
 sequence fits in the pool, none starves.
+
+A plan may be made while the pass before it still runs. The token that it will draw then has a
+placeholder, which is gone by `complete`, so it is never hashed.
 """
 
 from collections import deque
@@ -11,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .blocks import BlockPool
+from .runner import MAX_SCORED_ROWS
 from .sequence import Sequence
 
 
@@ -20,6 +24,7 @@ class Limits:
     max_num_seqs: int
     max_num_batched_tokens: int
     prefix_caching: bool = True
+    max_scored_rows: int = MAX_SCORED_ROWS
 
 
 class Work(NamedTuple):
@@ -50,32 +55,40 @@ class Scheduler:
         if sequence.blocks:
             self.running.remove(sequence)
             self._release(sequence)
-        else:
+        elif sequence in self.waiting:
             self.waiting.remove(sequence)
 
     def schedule(self) -> Plan:
         plan = Plan()
-        budget = self._limits.max_num_batched_tokens
+        turn, budget, rows = 0, self._limits.max_num_batched_tokens, self._limits.max_scored_rows
         while budget:
-            turn = len(plan.work)
             if turn == len(self.running) and (plan.preempted or not self._admit()):
                 break
             sequence = self.running[turn]
             tokens = min(sequence.uncomputed, budget)
+            if sequence.unscored and len(sequence.scored_in(tokens)) > rows:
+                tokens = sequence.unscored.start + rows - sequence.computed
             missing = self._blocks_for(sequence.computed + tokens) - len(sequence.blocks)
             if missing > self.pool.available:
                 plan.preempted.append(self._preempt_newest())
                 continue
             for _ in range(missing):
                 sequence.blocks.append(self.pool.allocate())
-            plan.work.append(Work(sequence, tokens))
-            budget -= tokens
+            if tokens:
+                plan.work.append(Work(sequence, tokens))
+            if sequence.unscored:
+                rows -= len(sequence.scored_in(tokens))
+            turn, budget = turn + 1, budget - tokens
         return plan
 
     def complete(self, plan: Plan) -> None:
-        """The plan's forward pass has run, so the blocks that it filled can be shared."""
+        """The plan's pass has been launched, so later ones can share the blocks that it fills."""
         size = self._limits.block_size
         for sequence, tokens in plan.work:
+            if not sequence.blocks:  # It has ended since the plan was made.
+                continue
+            if sequence.unscored:
+                sequence.unscored = sequence.unscored[len(sequence.scored_in(tokens)) :]
             begin = sequence.computed // size
             sequence.computed += tokens
             end = sequence.computed // size
@@ -87,8 +100,7 @@ class Scheduler:
         if not self.waiting or len(self.running) == self._limits.max_num_seqs:
             return False
         sequence, size = self.waiting[0], self._limits.block_size
-        # The last token is always computed, because its logits are needed.
-        reusable = (len(sequence.tokens) - 1) // size if self._limits.prefix_caching else 0
+        reusable = sequence.skippable_blocks(size) if self._limits.prefix_caching else 0
         cached = self.pool.cached_prefix(sequence.hashes(0, reusable, size))
         # Room for the whole prompt, not just its first chunk: half a prefill is wasted work.
         needed = self._blocks_for(len(sequence.tokens)) - len(cached) + self.pool.count_idle(cached)

@@ -4,8 +4,9 @@ import torch
 import transformers
 
 from headrace_engines.contract import engine_pb2 as pb
+from headrace_engines.embedded.draws import Edits, Sampler
 from headrace_engines.embedded.processors import processors_for
-from headrace_engines.embedded.sampling import Sampler, sample
+from headrace_engines.embedded.sampling import edit, sample
 
 LOGITS = np.random.default_rng(0).normal(0, 2.5, 700).astype(np.float32)
 
@@ -65,9 +66,10 @@ def test_a_row_without_a_finite_best_gives_no_token_and_spoils_no_other(value):
 
 
 def processed(prompt, generated, **options):
-    logits = LOGITS.copy()
+    logits, edits = LOGITS.copy(), Edits()
     for process in processors_for(pb.Sampling(**{"repetition_penalty": 1} | options), len(prompt)):
-        process(logits, prompt + generated)
+        process(edits, prompt + generated)
+    edit(logits, edits)
     return logits
 
 
