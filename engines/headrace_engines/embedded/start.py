@@ -1,29 +1,53 @@
 """From a worker's specification to a loaded engine."""
 
 import logging
-from importlib.util import find_spec
 from pathlib import Path
 
-from ..contract.launch import Progress, StartError, WorkerSpec
+from ..contract.launch import Progress, WorkerSpec
 from ..contract.machine import available_memory_bytes, usable_cores
-from ..contract.sizing import Demand, cpu_room, plan_sizes
+from ..contract.sizing import Demand, Sizes, cpu_room, plan_sizes
 from .assembly import build_engine
+from .choice import build_runner, collective_of
 from .engine import EmbeddedEngine
-from .native import NotTunedError
-from .native.runner import NativeRunner
 from .options import Options, parse_options
-from .runner import Runner
+from .parallel.followers import Followers
+from .parallel.runner import ParallelDeviceRunner, ParallelRunner
+from .runner import DeviceRunner, Runner
 
 log = logging.getLogger(__name__)
 
 
 def start_engine(spec: WorkerSpec, progress: Progress) -> EmbeddedEngine:
     options = parse_options(spec.options)
-    threads = options.num_threads or usable_cores(spec.replicas)
-    runner = _choose_runner(Path(spec.checkpoint), options, threads, progress)
-    facts = runner.facts
-    together = 1 if spec.alone else spec.replicas
-    available_bytes = available_memory_bytes() // together
+    runner, sizes = load_runner(spec, options, progress)
+    if options.max_model_len is None and sizes.max_model_len < runner.facts.max_positions:
+        log.warning(
+            "the KV cache holds %d tokens, so the context is that and not the model's %d",
+            sizes.max_model_len,
+            runner.facts.max_positions,
+        )
+    return build_engine(spec, options, runner, sizes)
+
+
+def load_runner(
+    spec: WorkerSpec, options: Options, progress: Progress
+) -> tuple[Runner | DeviceRunner, Sizes]:
+    """All that can be refused is, before a weight is read or another rank started."""
+    checkpoint, ranks = Path(spec.checkpoint), options.tensor_parallel_size
+    threads = max(1, (options.num_threads or usable_cores(spec.replicas)) // ranks)
+    collective = collective_of(0, options)
+    runner = build_runner(checkpoint, options, threads, collective, progress)
+    sizes = _sizes(spec, options, runner)
+    if collective:
+        progress(f"starting {ranks} ranks", None)
+        group = ParallelDeviceRunner if isinstance(runner, DeviceRunner) else ParallelRunner
+        runner = group(runner, Followers(checkpoint, options, threads), collective)
+    runner.load(sizes.blocks, options.max_num_batched_tokens, sizes.max_model_len, progress)
+    return runner, sizes
+
+
+def _sizes(spec: WorkerSpec, options: Options, rank: Runner | DeviceRunner) -> Sizes:
+    facts, together = rank.facts, 1 if spec.alone else spec.replicas
     demand = Demand(
         facts.weight_bytes,
         facts.block_bytes,
@@ -32,30 +56,5 @@ def start_engine(spec: WorkerSpec, progress: Progress) -> EmbeddedEngine:
         options.max_model_len,
         options.kv_cache_memory_bytes,
     )
-    sizes = plan_sizes(demand, cpu_room(available_bytes, spec.memory_share * together))
-    runner.load(sizes.blocks, options.max_num_batched_tokens, sizes.max_model_len, progress)
-    if options.max_model_len is None and sizes.max_model_len < facts.max_positions:
-        log.warning(
-            "the KV cache holds %d tokens, so the context is that and not the model's %d",
-            sizes.max_model_len,
-            facts.max_positions,
-        )
-    return build_engine(spec, options, runner, sizes)
-
-
-def _choose_runner(checkpoint: Path, options: Options, threads: int, progress: Progress) -> Runner:
-    try:
-        return NativeRunner(checkpoint, options.dtype, options.quantization, threads)
-    except NotTunedError as error:
-        reason = str(error)
-    if options.quantization:
-        raise StartError(f"{options.quantization} needs the tuned path, but {reason}")
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise StartError(
-            f"{reason}, and the general path needs torch and transformers: "
-            "in Headrace's folder, run pip install '.[transformers]'"
-        )
-    progress(f"taking the general path, as {reason}", None)
-    from .general import GeneralRunner
-
-    return GeneralRunner(checkpoint, options.dtype, threads, options.trust_remote_code)
+    available_bytes, share = available_memory_bytes() // together, spec.memory_share * together
+    return plan_sizes(demand, cpu_room(available_bytes, share, options.tensor_parallel_size))

@@ -267,3 +267,16 @@ def test_distilgpt2_equals_generate():
     streams = streams_of([tokenizer.encode(text) for text in texts])
     generate(start(Path(folder)), streams, chunk_tokens=11)
     assert_equals_reference(transformers.AutoModelForCausalLM.from_pretrained(folder), streams)
+
+
+@pytest.mark.parametrize("family", PAGED, indirect=True)
+def test_blocks_can_be_copied(family):
+    model, runner = family
+    [prompt] = random_prompts(40)
+    runner.forward([Chunk(0, prompt[:32], 0, [3, 9], 0)])
+    data = runner.read_blocks([3, 9])
+    assert len(data) == 2 * runner.facts.block_bytes
+    runner.write_blocks([3, 9, 7, 4], bytes(len(data)) + data)
+    stream = Stream(0, prompt, [7, 4, 5], computed=32)
+    generate(runner, [stream])
+    assert_equals_reference(model, [stream])

@@ -7,7 +7,7 @@ import pytest
 
 from headrace_engines.contract.launch import StartError, WorkerSpec
 from headrace_engines.contract.sizing import Demand, Sizes, cpu_room, plan_sizes
-from headrace_engines.embedded import start
+from headrace_engines.embedded import choice, start
 from headrace_engines.embedded.native import library
 from tests.engines.driver import Driver
 from tests.tiny_models import save_tiny_model
@@ -76,7 +76,7 @@ def test_without_kernels_the_general_path_serves_or_its_extra_is_named(folder, m
     general = Driver(folder)
     assert "general" in general.engine.describe().compute_path
     assert general.generate([[1, 2, 3]], 8) == expected
-    monkeypatch.setattr(start, "find_spec", lambda _: None)
+    monkeypatch.setattr(choice, "find_spec", lambda _: None)
     with pytest.raises(StartError, match=r"could not be compiled.*\[transformers\]"):
         Driver(folder)
 

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    PreTrainedConfig,
+)
 
 from headrace_engines.contract.launch import StartError
 from headrace_engines.embedded.runner import Dtype
@@ -16,6 +24,9 @@ from headrace_engines.embedded.runner import Dtype
 UNSTATED_POSITIONS = 2048
 # transformers lists these as causal LMs, but each needs a generation loop of its own.
 NOT_LEFT_TO_RIGHT = ("cpmant", "prophetnet", "xlm", "xlnet")
+# An image is only embeddings to these. Others give it positions on several axes (Qwen2-VL), attend
+# both ways within it (Gemma 3), or read it by cross-attention (Llama 3.2).
+TAKE_IMAGES = ("idefics3", "llava", "llava_next")
 
 
 @contextmanager
@@ -45,6 +56,17 @@ class Checkpoint:
             raise StartError(f"{self.config.model_type} is an encoder-decoder, not a causal LM")
         if self.config.model_type in NOT_LEFT_TO_RIGHT:
             raise StartError(f"models of type {self.config.model_type} are not supported")
+        own_code = "AutoModelForCausalLM" in getattr(self.config, "auto_map", ())
+        self._family: Any = AutoModelForCausalLM
+        self.has_vision = hasattr(self.config, "vision_config")
+        if self.config.model_type in TAKE_IMAGES:
+            self._family = AutoModelForImageTextToText
+        elif (
+            self.has_vision
+            and type(self.config) not in MODEL_FOR_CAUSAL_LM_MAPPING
+            and not own_code
+        ):
+            raise StartError(self._images_unsupported())
         self.dtype: torch.dtype = getattr(torch, dtype) if dtype else _auto_dtype(self.config)
 
     @property
@@ -66,7 +88,7 @@ class Checkpoint:
         of experts does.
         """
         with torch.device("meta"):
-            model: torch.nn.Module = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+            model: torch.nn.Module = self._family.from_config(
                 self.config, dtype=self.dtype, trust_remote_code=self._trust_remote_code
             )
         largest = max(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
@@ -85,7 +107,7 @@ class Checkpoint:
     def load_model(self) -> torch.nn.Module:
         if not any(self._folder.glob("*.safetensors")):
             raise StartError(f"{self._folder} has no weights in the safetensors format")
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = self._family.from_pretrained(
             self._folder,
             dtype=self.dtype,
             trust_remote_code=self._trust_remote_code,
@@ -103,6 +125,26 @@ class Checkpoint:
                 f"missing or of another shape, such as {min(unread)}"
             )
         return model.eval()
+
+    def load_processor(self) -> Any:
+        """Raises StartError if the model's images cannot be taken."""
+        if self.config.model_type not in TAKE_IMAGES:
+            raise StartError(self._images_unsupported())
+        if not find_spec("PIL"):
+            raise StartError("images need Pillow, which is not installed")
+        with explained("load the model's image processor"):
+            processor = AutoProcessor.from_pretrained(  # type: ignore[no-untyped-call]
+                self._folder, trust_remote_code=self._trust_remote_code, local_files_only=True
+            )
+        if not hasattr(processor, "image_token"):
+            raise StartError("the checkpoint has no image processor")
+        return processor
+
+    def _images_unsupported(self) -> str:
+        return (
+            f"the embedded engine cannot give images their positions and attention in models of "
+            f"type {self.config.model_type}, only in {', '.join(TAKE_IMAGES)}: use vLLM"
+        )
 
 
 def _auto_dtype(config: PreTrainedConfig) -> torch.dtype:

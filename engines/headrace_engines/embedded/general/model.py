@@ -1,7 +1,10 @@
 """One way to call a causal LM, whatever arguments its family takes."""
 
 import inspect
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,8 +28,16 @@ class Output:
     """None if the family has no cache."""
 
 
+@dataclass(frozen=True)
+class Embeddings:
+    """What stands in for the embeddings of some of a sequence's tokens."""
+
+    positions: torch.Tensor
+    rows: torch.Tensor
+
+
 class CausalModel:
-    def __init__(self, module: torch.nn.Module, model_type: str) -> None:
+    def __init__(self, module: Any, model_type: str) -> None:
         self._module = module
         self._arguments = set(inspect.signature(module.forward).parameters)
         self._cache_argument = next((a for a in CACHE_ARGUMENTS if a in self._arguments), None)
@@ -41,6 +52,7 @@ class CausalModel:
         starts: list[int],
         cache: Any,
         logit_count: int,
+        media: Sequence[object] = (),
     ) -> Output:
         """Rows have equally many tokens. The cache is padded on the left to the largest start."""
         count, past = len(token_ids[0]), max(starts)
@@ -56,6 +68,19 @@ class CausalModel:
         inputs = {name: value for name, value in offered.items() if name in self._arguments}
         if self._cache_argument:
             inputs[self._cache_argument] = cache
-        output = self._module(input_ids=torch.tensor(token_ids), **inputs)
+        with ExitStack() as hooks:
+            if any(media):
+                table, splice = self._module.get_input_embeddings(), partial(_splice, media, starts)
+                hooks.enter_context(table.register_forward_hook(splice))
+            output = self._module(input_ids=torch.tensor(token_ids), **inputs)
         logits = output.logits[:, output.logits.shape[1] - logit_count :]
         return Output(logits, output.get(self._cache_argument))
+
+
+def _splice(
+    media: Sequence[object], starts: list[int], table: object, ids: object, embedded: torch.Tensor
+) -> None:
+    for rows, given, start in zip(embedded, media, starts, strict=True):
+        if isinstance(given, Embeddings):
+            here = (given.positions >= start) & (given.positions < start + len(rows))
+            rows[given.positions[here] - start] = given.rows[here].to(rows.dtype)

@@ -37,6 +37,8 @@ class SlotStore:
         _, self._heads, _, head_dim = sample.shape
         # Left uninitialised, so that a page costs nothing until a sequence reaches it.
         self._rows = torch.empty(slots * self._heads, head_dim, dtype=sample.dtype)
+        self.blocks = self._rows.view(torch.uint8).view(slots // BLOCK_SIZE, -1).numpy()
+        """The same memory, as [block, bytes]."""
 
     def extend(self, slots: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
         """Writes `new` to the last of slots [sequences, positions], and returns them all."""
@@ -77,6 +79,7 @@ class PagedPasses:
             else None
             for layer in sample.layers
         ]
+        self.caches = [store.blocks for stores in self._stores for store in stores or ()]
 
     def run(self, chunks: Sequence[Chunk]) -> list[torch.Tensor]:
         groups: defaultdict[tuple[int, int, int], list[int]] = defaultdict(list)
@@ -105,8 +108,8 @@ class PagedPasses:
             PagedLayer(*stores, slots, past) if stores else DummyLayer()  # type: ignore[no-untyped-call]
             for stores in self._stores
         ]
-        token_ids = [chunk.token_ids for chunk in chunks]
-        return self._model(token_ids, starts, cache, chunks[0].logit_count).logits
+        token_ids, media = [chunk.token_ids for chunk in chunks], [chunk.media for chunk in chunks]
+        return self._model(token_ids, starts, cache, chunks[0].logit_count, media).logits
 
 
 def _padded_slots(chunk: Chunk, past: int) -> torch.Tensor:

@@ -36,6 +36,7 @@ class UnpagedPasses:
             state.cache = None
         # Without a cache, which some families never have, the whole sequence is read again.
         start = 0 if state.cache is None else chunk.start
-        output = self._model([state.token_ids[start:]], [start], state.cache, chunk.logit_count)
+        tokens = state.token_ids[start:]
+        output = self._model([tokens], [start], state.cache, chunk.logit_count, [chunk.media])
         state.cache = output.cache
         return output.logits[0]

@@ -1,6 +1,6 @@
 """The structures of kernels/abi.h, field by field."""
 
-from ctypes import Structure, c_float, c_int32, c_int64, c_void_p
+from ctypes import POINTER, Structure, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum
 
 PADDING = 64
@@ -39,6 +39,20 @@ class Matrix(Structure):
     _fields_ = (("data", c_void_p), ("storage", c_int32), ("depth", c_int32), ("columns", c_int32))
 
 
+class Factors(Structure):
+    _fields_ = (("down", Matrix), ("up", Matrix))
+
+
+class Segment(Structure):
+    _fields_ = (
+        ("sites", POINTER(Factors)),
+        ("row", c_int32),
+        ("tokens", c_int32),
+        ("kept_row", c_int32),
+        ("kept", c_int32),
+    )
+
+
 class Batch(Structure):
     _fields_ = (
         ("token_ids", c_void_p),
@@ -48,6 +62,8 @@ class Batch(Structure):
         ("token_count", c_int32),
         ("span_count", c_int32),
         ("kept_count", c_int32),
+        ("segment_count", c_int32),
+        ("segments", POINTER(Segment)),
     )
 
 
@@ -93,7 +109,15 @@ class Keep(Structure):
     _fields_ = (("rows", Rows),)
 
 
-KINDS: tuple[type[Structure], ...] = (Embed, Linear, Attention, Keep)
+class Adapt(Structure):
+    _fields_ = (("base", POINTER(Linear)), ("low", Rows), ("scratch", c_void_p), ("site", c_int32))
+
+
+class Gate(Structure):
+    _fields_ = (("source", Rows), ("out", Rows), ("columns", c_int32), ("kept_only", c_int32))
+
+
+KINDS: tuple[type[Structure], ...] = (Embed, Linear, Attention, Keep, Adapt, Gate)
 
 
 class Operation(Structure):

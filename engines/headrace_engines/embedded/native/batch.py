@@ -1,19 +1,34 @@
 """Lays a step's chunks out as the flat arrays that the kernels index by."""
 
+import itertools
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from ctypes import Array
+from operator import attrgetter
+
+import numpy as np
 
 from ..runner import BLOCK_SIZE, Chunk
 from . import abi
 
 
 class FlatBatch:
-    def __init__(self, chunks: Sequence[Chunk]) -> None:
+    def __init__(
+        self, chunks: Sequence[Chunk], adapters: Mapping[str, "Array[abi.Factors]"] | None = None
+    ) -> None:
+        """Neighbours with the same adapter share one pass over its weights."""
         # Unsigned, so that a negative index fails here.
         self.token_ids, self.positions, self.blocks = array("I"), array("I"), array("I")
         self._spans, self.kept_rows = array("I"), array("I")
-        for chunk in chunks:
-            self._add(chunk)
+        segments = []
+        for adapter, neighbours in itertools.groupby(chunks, attrgetter("adapter")):
+            row, kept_row = len(self.token_ids), len(self.kept_rows)
+            for chunk in neighbours:
+                self._add(chunk)
+            if adapter:
+                tokens, kept = len(self.token_ids) - row, len(self.kept_rows) - kept_row
+                sites = (adapters or {})[adapter]
+                segments.append(abi.Segment(sites, row, tokens, kept_row, kept))
         arrays = (self.token_ids, self._spans, self.blocks, self.kept_rows)
         self.native = abi.Batch(
             *(values.buffer_info()[0] for values in arrays),
@@ -21,6 +36,16 @@ class FlatBatch:
             len(self._spans) // 4,
             len(self.kept_rows),
         )
+        if segments:
+            self.native.segment_count = len(segments)
+            self.native.segments = (abi.Segment * len(segments))(*segments)
+
+    def narrow_to(self, vocabulary: range) -> None:
+        """Token ids come to count from its start, and the rows of other tokens are noted."""
+        ids = np.frombuffer(self.token_ids, np.uint32)
+        self.foreign_rows = np.flatnonzero((ids < vocabulary.start) | (ids >= vocabulary.stop))
+        ids -= vocabulary.start
+        ids[self.foreign_rows] = 0
 
     def _add(self, chunk: Chunk) -> None:
         row, table, count = len(self.token_ids), len(self.blocks), len(chunk.token_ids)

@@ -47,8 +47,8 @@ class Kernels:
         source, places = rows.ctypes.data, columns.ctypes.data
         self._library.headrace_pack(self._pool, matrix, source, storage, *rows.shape, places)
 
-    def run(self, operations: ctypes.Array[abi.Operation], part: range, batch: abi.Batch) -> None:
-        self._library.headrace_run(self._pool, operations, part.start, part.stop, batch)
+    def run(self, operations: ctypes.Array[abi.Operation], batch: abi.Batch) -> None:
+        self._library.headrace_run(self._pool, operations, 0, len(operations), batch)
 
 
 def runnable_targets(cpu_flags: frozenset[str]) -> list[Target]:

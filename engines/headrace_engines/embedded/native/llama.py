@@ -1,98 +1,93 @@
-"""The Llama family's forward pass. Biases and head norms are used where the checkpoint has them."""
+"""The Llama family's forward pass, or one rank's share of it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from ..runner import Progress
 from .abi import Finish, Storage
 from .arena import Floats
-from .checkpoint import Checkpoint
-from .config import LlamaConfig
+from .batch import FlatBatch
 from .program import Heads, Program
-from .weights import Packed, Packer, Projection
+from .tensors import Layer, LlamaTensors
+from .weights import Packer
+
+if TYPE_CHECKING:
+    from ..parallel.collective import Collective
+
+_QKV = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
+_GATED = ("mlp.gate_proj", "mlp.up_proj")
 
 
 class Llama:
-    def __init__(self, config: LlamaConfig, checkpoint: Checkpoint) -> None:
-        self._config = config
-        self._checkpoint = checkpoint
-        # A checkpoint saved from the bare decoder has no prefix.
-        self._root = "" if "embed_tokens.weight" in checkpoint else "model."
-        self.heads = Heads(config.heads, config.kv_heads, config.head_dim)
+    """Packs the weights, and adds the operations to a program."""
 
-    @property
-    def stored_as(self) -> Storage:
-        return self._embedding().weight.storage
+    def __init__(
+        self,
+        tensors: LlamaTensors,
+        program: Program,
+        packer: Packer,
+        cache: Storage,
+        collective: Collective | None,
+    ) -> None:
+        self._tensors = tensors
+        self._program = program
+        self._packer = packer
+        self._cache = cache
+        self._collective = collective
+        config = tensors.config
+        self._heads = heads = Heads(len(tensors.heads), len(tensors.kv_heads), config.head_dim)
+        self._hidden = program.buffer(config.hidden_size)
+        self._gated = program.buffer(len(tensors.shard.part(config.intermediate_size)))
+        self._qkv = program.buffer((heads.queries + 2 * heads.kv) * heads.dim)
+        self._attended = program.buffer(heads.queries * heads.dim)
 
-    @property
-    def matrix_elements(self) -> int:
-        config, heads = self._config, self.heads
-        layer = 2 * (heads.queries + heads.kv) * heads.dim + 3 * config.intermediate_size
-        tables = config.vocab_size * (1 if config.tied_embeddings else 2)
-        return (len(config.windows) * layer + tables) * config.hidden_size
-
-    def build(self, program: Program, packer: Packer, cache: Storage, progress: Progress) -> Floats:
-        """Packs the weights, adds the operations, and returns the buffer of logits."""
-        config, heads = self._config, self.heads
-        width, inner = config.hidden_size, config.intermediate_size
-        query_width, kv_width = heads.queries * heads.dim, heads.kv * heads.dim
-        hidden, gated = program.buffer(width), program.buffer(inner)
-        qkv, attended = program.buffer(query_width + 2 * kv_width), program.buffer(query_width)
-
-        def norm(name: str, size: int = width) -> Floats:
-            return packer.vector(self._checkpoint.tensor(f"{name}.weight", size))
-
-        def head_norm(name: str) -> Floats | None:
-            return norm(name, heads.dim) if f"{name}.weight" in self._checkpoint else None
-
-        table = packer.side_by_side(self._embedding())
-        program.embed(table, config.vocab_size, hidden)
-        for index, window in enumerate(config.windows):
-            progress("loading weights", index / len(config.windows))
-            layer = f"{self._root}layers.{index}"
-            attention, mlp = f"{layer}.self_attn", f"{layer}.mlp"
-
-            weights = packer.side_by_side(
-                self._projection(f"{attention}.q_proj", query_width, width),
-                self._projection(f"{attention}.k_proj", kv_width, width),
-                self._projection(f"{attention}.v_proj", kv_width, width),
-            )
-            program.linear(weights, hidden, qkv, norm=norm(f"{layer}.input_layernorm"))
-            head_norms = head_norm(f"{attention}.q_norm"), head_norm(f"{attention}.k_norm")
-            program.attention(heads, cache, qkv, attended, window, *head_norms)
-            if index == len(config.windows) - 1:
-                program.keep_rows_with_logits(hidden, attended)
-            weights = packer.side_by_side(
-                self._projection(f"{attention}.o_proj", width, query_width)
-            )
-            program.linear(weights, attended, hidden, Finish.add)
-
-            weights = packer.gated(
-                self._projection(f"{mlp}.gate_proj", inner, width),
-                self._projection(f"{mlp}.up_proj", inner, width),
-            )
-            program.linear(
-                weights, hidden, gated, Finish.swiglu, norm(f"{layer}.post_attention_layernorm")
-            )
-            weights = packer.side_by_side(self._projection(f"{mlp}.down_proj", width, inner))
-            program.linear(weights, gated, hidden, Finish.add)
-
-        logits = program.buffer(config.vocab_size)
-        head = table if config.tied_embeddings else self._output_layer(packer)
-        program.linear(head, hidden, logits, norm=norm(f"{self._root}norm"))
+    def build(self, progress: Progress) -> Floats:
+        """Returns the buffer of this rank's logits, which is equally wide on all."""
+        tensors, program, packer = self._tensors, self._program, self._packer
+        table = packer.side_by_side(tensors.embedding)
+        program.embed(table, len(tensors.vocabulary), self._hidden)
+        if self._collective:
+            program.pause(self._blank_foreign_rows)
+            program.pause(self._sum_over_ranks)
+        for index, layer in enumerate(tensors.layers):
+            progress("loading weights", index / len(tensors.layers))
+            self._attention(layer, tensors.config.windows[index])
+            if layer is tensors.layers[-1]:
+                program.keep_rows_with_logits(self._hidden, self._attended)
+            self._add_to_hidden(layer, "self_attn.o_proj", self._attended)
+            weights = packer.gated(*(layer.projections[name] for name in _GATED))
+            norm, modules = packer.vector(layer.mlp_norm), _modules(layer, *_GATED)
+            program.linear(weights, self._hidden, self._gated, Finish.swiglu, norm, modules)
+            self._add_to_hidden(layer, "mlp.down_proj", self._gated)
+        logits = program.buffer(tensors.shard.longest_part(tensors.config.vocab_size))
+        head = packer.side_by_side(tensors.output) if tensors.output else table
+        program.linear(head, self._hidden, logits, norm=packer.vector(tensors.final_norm))
         return logits
 
-    def _embedding(self) -> Projection:
-        name = f"{self._root}embed_tokens"
-        if self._config.tied_embeddings and f"{name}.weight" not in self._checkpoint:
-            name = "lm_head"
-        return self._projection(name, self._config.vocab_size, self._config.hidden_size)
+    def _attention(self, layer: Layer, window: int) -> None:
+        program, packer = self._program, self._packer
+        weights = packer.side_by_side(*(layer.projections[name] for name in _QKV))
+        norm, modules = packer.vector(layer.attention_norm), _modules(layer, *_QKV)
+        program.linear(weights, self._hidden, self._qkv, Finish.store, norm, modules)
+        norms = (each and packer.vector(each) for each in (layer.query_norm, layer.key_norm))
+        program.attention(self._heads, self._cache, self._qkv, self._attended, window, *norms)
 
-    def _output_layer(self, packer: Packer) -> Packed:
-        config = self._config
-        return packer.side_by_side(
-            self._projection("lm_head", config.vocab_size, config.hidden_size)
-        )
+    def _add_to_hidden(self, layer: Layer, name: str, source: Floats) -> None:
+        weights = self._packer.side_by_side(layer.projections[name])
+        # Only the first rank keeps the residual, so that the sum has it once.
+        finish = Finish.store if self._tensors.shard.rank else Finish.add
+        self._program.linear(weights, source, self._hidden, finish, None, _modules(layer, name))
+        if self._collective:
+            self._program.pause(self._sum_over_ranks)
 
-    def _projection(self, name: str, outputs: int, inputs: int) -> Projection:
-        weight = self._checkpoint.tensor(f"{name}.weight", outputs, inputs)
-        if f"{name}.bias" not in self._checkpoint:
-            return Projection(weight)
-        return Projection(weight, self._checkpoint.tensor(f"{name}.bias", outputs))
+    def _blank_foreign_rows(self, batch: FlatBatch, rows: int) -> None:
+        self._hidden[batch.foreign_rows] = 0
+
+    def _sum_over_ranks(self, batch: FlatBatch, rows: int) -> None:
+        assert self._collective
+        self._collective.sum_rows(self._hidden[:rows])
+
+
+def _modules(layer: Layer, *names: str) -> list[str]:
+    return [f"{layer.name}.{name}" for name in names]

@@ -1,10 +1,11 @@
 """A forward pass as a list of kernel operations: built once, and run in one call.
 
-A pass can also be run in parts. Between them its buffers are ordinary arrays, which is where a
-collective or an adapter's delta goes.
+It has two routes. A batch with adapters takes one that has their operations too, so that other
+batches pay nothing for them.
 """
 
 import ctypes
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,10 +16,12 @@ from .arena import Arena, Bytes, Floats
 from .batch import FlatBatch
 from .library import Kernels
 from .rope import Rope
+from .route import Pause, Route
 from .weights import Packed
 
 # An extra cache line, which keeps the rows of a tile out of each other's cache sets.
 _ROW_GAP = 16
+_MOST_MODULES_IN_SITE = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Capacity:
     tokens: int
     positions: int
     blocks: int
+    adapter_rank: int = 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,15 @@ class Heads:
         return storage.bytes_for(2 * self.kv * self.dim * BLOCK_SIZE)
 
 
+@dataclass(frozen=True)
+class Site:
+    """A matrix that adapters can change."""
+
+    weights: Packed
+    modules: Sequence[str]
+    """The names of the layers that are packed in it."""
+
+
 class Program:
     def __init__(self, kernels: Kernels, capacity: Capacity, rope: Rope, epsilon: float) -> None:
         self._kernels = kernels
@@ -46,9 +59,9 @@ class Program:
         self._rope = rope
         self._epsilon = epsilon
         self._arena = Arena()
-        self._arguments: list[ctypes.Structure] = []
-        self._operations = (abi.Operation * 0)()
+        self._plain, self._adapted = Route(), Route()
         self._scratch: dict[int, Floats] = {}
+        self._ungated: dict[int, Floats] = {}
         self._kept_only = False
         self._vocab_size = 0
         self._cos = self._arena.floats(capacity.tokens, len(rope.frequencies))
@@ -56,11 +69,11 @@ class Program:
         # Scores are written a tile at a time, up to PADDING positions past the end.
         scores_width = abi.padded(capacity.positions) + abi.PADDING + _ROW_GAP
         self._scores = self._arena.floats(kernels.threads * abi.SPAN_TOKENS, scores_width)
+        # The factors of a site's layers lie side by side.
+        self._low = self.buffer(_MOST_MODULES_IN_SITE * capacity.adapter_rank)
+        self.sites: list[Site] = []
         self.caches: list[Bytes] = []
         """Of each attention layer: [block, bytes], the same on every instruction set."""
-
-    def __len__(self) -> int:
-        return len(self._arguments)
 
     def buffer(self, width: int) -> Floats:
         """A row for each token. The kernels rely on the padding behind it staying zero."""
@@ -68,7 +81,7 @@ class Program:
 
     def embed(self, table: Packed, vocab_size: int, out: Floats) -> None:
         self._vocab_size = vocab_size
-        self._arguments.append(abi.Embed(table.matrix, _rows(out, table.matrix.depth)))
+        self._add(abi.Embed(table.matrix, _rows(out, table.matrix.depth)))
 
     def linear(
         self,
@@ -77,24 +90,28 @@ class Program:
         out: Floats,
         finish: abi.Finish = abi.Finish.store,
         norm: Floats | None = None,
+        modules: Sequence[str] = (),
     ) -> None:
-        depth, columns = weights.matrix.depth, weights.matrix.columns
-        if depth not in self._scratch:
-            self._scratch[depth] = self._arena.floats(self._capacity.tokens, depth + abi.PADDING)
-        self._arguments.append(
-            abi.Linear(
-                weights=weights.matrix,
-                source=_rows(source, depth),
-                out=_rows(out, columns // 2 if finish is abi.Finish.swiglu else columns),
-                bias=_address(weights.bias),
-                norm=_address(norm),
-                scratch=_address(self._scratch[depth]),
-                epsilon=self._epsilon,
-                norm_width=weights.width,
-                finish=finish,
-                kept_only=self._kept_only,
-            )
-        )
+        """Adapters can change it if its `modules` are named."""
+        whole = self._linear(weights, source, out, finish, norm)
+        if not modules:
+            self._add(whole)
+            return
+        self._plain.add(whole)
+        if finish is abi.Finish.swiglu:
+            # A delta belongs before the activation, which therefore becomes a step of its own.
+            columns = weights.matrix.columns
+            if columns not in self._ungated:
+                self._ungated[columns] = self.buffer(columns)
+            base = self._linear(weights, source, self._ungated[columns], abi.Finish.store, norm)
+            after = [abi.Gate(base.out, whole.out, columns, self._kept_only)]
+        else:
+            base, after = whole, []
+        depth = abi.padded(self._low.shape[1])
+        low, scratch = _rows(self._low, depth), self._scratch_for(depth)
+        adapt = abi.Adapt(ctypes.pointer(base), low, scratch, len(self.sites))
+        self._adapted.add(base, adapt, *after)
+        self.sites.append(Site(weights, modules))
 
     def attention(
         self,
@@ -109,7 +126,7 @@ class Program:
         blocks = self._capacity.blocks
         cache = self._arena.take(blocks * heads.block_bytes(storage)).reshape(blocks, -1)
         self.caches.append(cache)
-        self._arguments.append(
+        self._add(
             abi.Attention(
                 qkv=_rows(qkv, (heads.queries + 2 * heads.kv) * heads.dim),
                 out=_rows(out, heads.queries * heads.dim),
@@ -130,16 +147,46 @@ class Program:
 
     def keep_rows_with_logits(self, *buffers: Floats) -> None:
         """Moves those rows to the top of the buffers. Later linear layers see no others."""
-        self._arguments += [abi.Keep(_rows(buffer, 0)) for buffer in buffers]
+        self._add(*(abi.Keep(_rows(buffer, 0)) for buffer in buffers))
         self._kept_only = True
 
-    def run(self, batch: FlatBatch, begin: int = 0, end: int | None = None) -> None:
-        if begin == 0:
-            self._check(batch)
-            self._turn_to(batch)
-        if len(self._operations) != len(self):
-            self._operations = (abi.Operation * len(self))(*map(_operation, self._arguments))
-        self._kernels.run(self._operations, range(len(self))[begin:end], batch.native)
+    def pause(self, action: Callable[[FlatBatch, int], None]) -> None:
+        """Calls Python with the batch and its rows in use. The buffers are ordinary arrays."""
+        kept_only = self._kept_only
+        self._add(
+            lambda batch: action(batch, len(batch.kept_rows if kept_only else batch.token_ids))
+        )
+
+    def run(self, batch: FlatBatch) -> None:
+        self._check(batch)
+        self._turn_to(batch)
+        (self._adapted if batch.native.segment_count else self._plain).run(self._kernels, batch)
+
+    def _add(self, *steps: ctypes.Structure | Pause) -> None:
+        self._plain.add(*steps)
+        self._adapted.add(*steps)
+
+    def _linear(
+        self, weights: Packed, source: Floats, out: Floats, finish: abi.Finish, norm: Floats | None
+    ) -> abi.Linear:
+        depth, columns = weights.matrix.depth, weights.matrix.columns
+        return abi.Linear(
+            weights=weights.matrix,
+            source=_rows(source, depth),
+            out=_rows(out, columns // 2 if finish is abi.Finish.swiglu else columns),
+            bias=_address(weights.bias),
+            norm=_address(norm),
+            scratch=self._scratch_for(depth),
+            epsilon=self._epsilon,
+            norm_width=weights.width,
+            finish=finish,
+            kept_only=self._kept_only,
+        )
+
+    def _scratch_for(self, depth: int) -> int:
+        if depth not in self._scratch:
+            self._scratch[depth] = self._arena.floats(self._capacity.tokens, depth + abi.PADDING)
+        return self._scratch[depth].ctypes.data
 
     def _check(self, batch: FlatBatch) -> None:
         """The kernels check nothing, and an index out of range would corrupt memory."""
@@ -157,10 +204,6 @@ class Program:
         angles = np.array(batch.positions, np.float32)[:, None] * self._rope.frequencies
         np.multiply(np.cos(angles), self._rope.amplitude, out=self._cos[: len(angles)])
         np.multiply(np.sin(angles), self._rope.amplitude, out=self._sin[: len(angles)])
-
-
-def _operation(arguments: ctypes.Structure) -> abi.Operation:
-    return abi.Operation(abi.KINDS.index(type(arguments)), ctypes.addressof(arguments))
 
 
 def _rows(buffer: Floats, least_width: int) -> abi.Rows:

@@ -19,6 +19,9 @@ class Packed:
     width: int
     """Of its input, without padding."""
 
+    places: Sequence[np.ndarray]
+    """For each projection in it, the column of each output."""
+
 
 class Packer:
     """Owns the memory of all that it packs."""
@@ -47,13 +50,18 @@ class Packer:
         places = outputs + outputs // lanes * lanes
         return self._pack((gate, up), (places, places + lanes), 2 * abi.padded(len(outputs)))
 
+    def matrix(self, weight: Floats) -> abi.Matrix:
+        """Of a contiguous [outputs, inputs]."""
+        outputs, width = weight.shape
+        matrix = self._zeros(width, abi.padded(outputs))
+        self._kernels.pack(matrix, weight, abi.Storage.float32, np.arange(outputs, dtype=np.int32))
+        return matrix
+
     def _pack(
         self, parts: Sequence[Projection], places: Sequence[np.ndarray], columns: int
     ) -> Packed:
         width = parts[0].weight.shape[1]
-        depth = abi.padded(width)
-        data = self._matrices.take(self._storage.bytes_for(depth * columns))
-        matrix = abi.Matrix(data.ctypes.data, self._storage, depth, columns)
+        matrix = self._zeros(width, columns)
         bias = self._vectors.floats(columns) if any(part.bias for part in parts) else None
         for part, place in zip(parts, places, strict=True):
             for first, slab in part.weight.slabs():
@@ -61,4 +69,9 @@ class Packer:
                 self._kernels.pack(matrix, slab, part.weight.storage, slab_places)
             if bias is not None and part.bias:
                 bias[place] = part.bias.floats()
-        return Packed(matrix, bias, width)
+        return Packed(matrix, bias, width, places)
+
+    def _zeros(self, width: int, columns: int) -> abi.Matrix:
+        depth = abi.padded(width)
+        data = self._matrices.take(self._storage.bytes_for(depth * columns))
+        return abi.Matrix(data.ctypes.data, self._storage, depth, columns)

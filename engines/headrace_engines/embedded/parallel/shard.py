@@ -33,8 +33,11 @@ class Shard:
 
     def part(self, total: int) -> range:
         """Of heads, MLP columns or vocabulary rows. Only the last parts can be shorter."""
-        each = -(-total // self.size)
+        each = self.longest_part(total)
         return range(total)[self.rank * each : (self.rank + 1) * each]
+
+    def longest_part(self, total: int) -> int:
+        return -(-total // self.size)
 
     def heads(self, shape: Shape) -> tuple[range, range]:
         """Its query heads, and the KV heads that they read. Raises StartError."""

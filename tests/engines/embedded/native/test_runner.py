@@ -1,10 +1,9 @@
-"""What parallelism, adapters, speculation and KV transfer need of a forward pass."""
+"""What speculation and KV transfer need of a forward pass."""
 
 import numpy as np
 import pytest
 import torch
 
-from headrace_engines.embedded.native.batch import FlatBatch
 from headrace_engines.embedded.native.runner import NativeRunner
 from headrace_engines.embedded.runner import Chunk
 from tests.tiny_models import save_tiny_model
@@ -42,20 +41,12 @@ def test_logits_at_every_position_are_those_of_transformers(
     assert np.linalg.norm(logits - expected) < error * np.linalg.norm(expected)
 
 
-def test_a_pass_can_stop_after_any_operation(tiny):
-    whole, stepped = loaded(tiny[0]), loaded(tiny[0])
-    tail(whole, 0)
-    batch = FlatBatch([Chunk(0, TOKENS[:32], 0, [0, 1], 1)])
-    for index in range(len(stepped.program)):
-        stepped.program.run(batch, index, index + 1)
-    np.testing.assert_array_equal(tail(stepped, 32), tail(whole, 32))
-
-
 def test_blocks_can_be_copied_to_another_runner(tiny):
     source, target = loaded(tiny[0]), loaded(tiny[0])
     expected = tail(source, 0)[32:]
-    for theirs, ours in zip(source.program.caches, target.program.caches, strict=True):
-        ours[[7, 4]] = theirs[[0, 1]]
+    data = source.read_blocks([0, 1])
+    assert len(data) == 2 * source.facts.block_bytes
+    target.write_blocks([7, 4], data)
     np.testing.assert_array_equal(tail(target, 32, blocks=(7, 4, 5)), expected)
 
 

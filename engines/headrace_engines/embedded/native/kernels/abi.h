@@ -31,12 +31,24 @@ struct Span {
   int32_t table;  // where the sequence's blocks start in Batch::blocks
 };
 
+// A LoRA adapter's change to one linear layer. Both are null if it leaves that layer alone.
+struct Factors {
+  Matrix down, up;
+};
+
+// Consecutive rows that have one adapter, and where those that are kept end up.
+struct Segment {
+  const Factors* sites;
+  int32_t row, tokens, kept_row, kept;
+};
+
 struct Batch {
   const int32_t* token_ids;
   const Span* spans;
   const int32_t* blocks;
   const int32_t* kept_rows;  // ascending
-  int32_t token_count, span_count, kept_count;
+  int32_t token_count, span_count, kept_count, segment_count;
+  const Segment* segments;
 };
 
 struct Embed {
@@ -75,7 +87,21 @@ struct Keep {
   Rows rows;
 };
 
-enum class Kind : int32_t { embed, linear, attention, keep };
+// Adds each segment's delta to the output of a linear layer that has just run, without Finish::swiglu.
+struct Adapt {
+  const Linear* base;
+  Rows low;       // as wide as any `down`
+  char* scratch;  // as a Linear of that depth needs
+  int32_t site;
+};
+
+// What Finish::swiglu does, for gate and up columns that were stored so that deltas could be added.
+struct Gate {
+  Rows in, out;
+  int32_t columns, kept_only;
+};
+
+enum class Kind : int32_t { embed, linear, attention, keep, adapt, gate };
 
 struct Operation {
   Kind kind;

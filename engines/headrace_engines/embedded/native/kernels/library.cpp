@@ -1,8 +1,8 @@
 // The functions that Python calls. They trust their arguments: native/program.py checks them.
 //
 // No C++ runtime is used, so the library needs nothing but libc wherever it was compiled.
+#include "adapt.h"
 #include "attention.h"
-#include "linear.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -42,8 +42,7 @@ static void run(Pool& pool, const Operation& operation, const Batch& batch) {
     }
     case Kind::linear: {
       const Linear& op = *(const Linear*)operation.arguments;
-      int rows = op.kept_only ? batch.kept_count : batch.token_count;
-      return with_format(op.weights.storage, [&](auto format) { linear<decltype(format)>(pool, op, rows); });
+      return any_linear(pool, op, op.kept_only ? batch.kept_count : batch.token_count);
     }
     case Kind::attention: {
       const Attention& op = *(const Attention*)operation.arguments;
@@ -51,6 +50,10 @@ static void run(Pool& pool, const Operation& operation, const Batch& batch) {
     }
     case Kind::keep:
       return keep(*(const Keep*)operation.arguments, batch);
+    case Kind::adapt:
+      return adapt(pool, *(const Adapt*)operation.arguments, batch);
+    case Kind::gate:
+      return gate(pool, *(const Gate*)operation.arguments, batch);
   }
 }
 

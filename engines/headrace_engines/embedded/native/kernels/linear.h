@@ -154,3 +154,7 @@ static void linear(Pool& pool, const Linear& op, int rows) {
     }
   });
 }
+
+static void any_linear(Pool& pool, const Linear& op, int rows) {
+  with_format(op.weights.storage, [&](auto format) { linear<decltype(format)>(pool, op, rows); });
+}
