@@ -1,5 +1,6 @@
 """Draws on the host, for a runner that gives logits."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,14 +10,9 @@ from ..contract import engine_pb2 as pb
 from .draws import GREEDY_BELOW, LARGEST_LOGIT, Draw, Drawn, Edits, Sampler, uniform
 from .runner import Chunk, Logits, Runner
 
-# Rows are drawn in groups whose weights stay in the CPU's cache between passes.
-_GROUP_BYTES = 400_000
 _RUN = 256
 # exp() of this is far below what a draw can resolve, yet no denormal.
 _LEAST_EXPONENT = -80.0
-
-# What each byte of a mask adds to its eight logits. Looking it up takes no branch.
-_BANS = np.where(np.arange(256)[:, None] >> np.arange(8) & 1, 0, -np.inf).astype(np.float32)
 
 _Weights = NDArray[np.float32]
 
@@ -38,24 +34,20 @@ class HostDrawing:
 
 
 def draw_rows(logits: Logits, draws: Sequence[Draw]) -> Drawn:
-    """Changes the logits."""
-    unedited = {}
-    for row, draw in enumerate(draws):
-        if draw.top_logprobs is not None:
-            unedited[row] = logits[row].copy() if draw.edits else logits[row]
-        if draw.edits:
-            edit(logits[row], draw.edits)
-    tokens = sample(logits, [draw.sampler for draw in draws], [draw.position for draw in draws])
-    logprobs = {}
-    for row, values in unedited.items():
-        if (token := tokens[row]) is not None:
-            draw = draws[row]
-            tokens[row] = token = token if draw.given is None else draw.given
-            logprobs[row] = _logprobs(values, token, draw.top_logprobs or 0)
-    return Drawn(tokens, logprobs)
+    """May change the logits."""
+    drawn = Drawn([], {})
+    for index, (row, draw) in enumerate(zip(logits, draws, strict=True)):
+        token = _choose(row if draw.top_logprobs is None else row.copy(), draw)
+        if token is not None and draw.given is not None:
+            token = draw.given
+        if token is not None and draw.top_logprobs is not None:
+            drawn.logprobs[index] = _logprobs(row, token, draw.top_logprobs)
+        drawn.tokens.append(token)
+    return drawn
 
 
 def edit(row: Logits, edits: Edits) -> None:
+    """All but the mask."""
     if edits.scaled:
         ids, factor = edits.scaled
         values = row[ids].astype(np.float64)
@@ -65,8 +57,19 @@ def edit(row: Logits, edits: Edits) -> None:
     if edits.added:
         ids, amounts = edits.added
         row[ids] += amounts
-    if edits.allowed is not None:
-        row += _BANS.take(edits.allowed, axis=0).ravel()[: len(row)]
+
+
+def _choose(row: Logits, draw: Draw) -> int | None:
+    if not draw.edits:
+        return _sample(row, draw)
+    edit(row, draw.edits)
+    if draw.edits.allowed is None:
+        return _sample(row, draw)
+    # A grammar often allows only a few tokens, and drawing among those alone repays its mask.
+    bits = np.unpackbits(draw.edits.allowed, count=len(row), bitorder="little")
+    allowed = np.flatnonzero(bits.view(np.bool_))
+    chosen = _sample(row.take(allowed), draw) if len(allowed) else None
+    return None if chosen is None else int(allowed[chosen])
 
 
 def _logprobs(row: Logits, token: int, top: int) -> pb.TokenLogprobs:
@@ -83,33 +86,17 @@ def _logprobs(row: Logits, token: int, top: int) -> pb.TokenLogprobs:
     return logprobs
 
 
-def sample(
-    logits: Logits, samplers: Sequence[Sampler], positions: Sequence[int]
-) -> list[int | None]:
-    """A token for each row, or None where the row has no finite best logit."""
-    best = np.array([row.argmax() for row in logits], dtype=np.intp)
-    peaks = logits[np.arange(len(best)), best]
-    usable = np.isfinite(peaks).tolist()
-    tokens: list[int | None] = [
-        t if ok else None for t, ok in zip(best.tolist(), usable, strict=True)
-    ]
-
-    drawn = [i for i, s in enumerate(samplers) if s.temperature >= GREEDY_BELOW and usable[i]]
-    group = max(1, _GROUP_BYTES // (logits.shape[1] * logits.itemsize))
-    for begin in range(0, len(drawn), group):
-        rows = drawn[begin : begin + group]
-        weights = _weights(logits[rows], peaks[rows], [samplers[i].temperature for i in rows])
-        for i, row in zip(rows, weights, strict=True):
-            tokens[i] = _draw(row, samplers[i], uniform(samplers[i].seed, positions[i]))
-    return tokens
-
-
-def _weights(logits: Logits, peaks: Logits, temperatures: list[float]) -> _Weights:
-    """Unnormalised probabilities, in place. Each row's greatest is 1."""
-    logits -= peaks[:, None]
-    logits /= np.minimum(temperatures, 1e30).astype(np.float32)[:, None]
-    np.maximum(logits, _LEAST_EXPONENT, out=logits)
-    return np.exp(logits, out=logits)
+def _sample(row: Logits, draw: Draw) -> int | None:
+    best, sampler = int(row.argmax()), draw.sampler
+    if not math.isfinite(peak := row[best]):
+        return None
+    if sampler.temperature < GREEDY_BELOW:
+        return best
+    # Unnormalised probabilities, in place. The greatest is 1.
+    row -= peak
+    row /= min(sampler.temperature, 1e30)
+    np.exp(np.maximum(row, _LEAST_EXPONENT, out=row), out=row)
+    return _draw(row, sampler, uniform(sampler.seed, draw.position))
 
 
 def _draw(weights: _Weights, sampler: Sampler, share: float) -> int:

@@ -4,11 +4,15 @@ import torch
 import transformers
 
 from headrace_engines.contract import engine_pb2 as pb
-from headrace_engines.embedded.draws import Edits, Sampler
+from headrace_engines.embedded.draws import Draw, Edits, Sampler
 from headrace_engines.embedded.processors import processors_for
-from headrace_engines.embedded.sampling import edit, sample
+from headrace_engines.embedded.sampling import draw_rows, edit
 
 LOGITS = np.random.default_rng(0).normal(0, 2.5, 700).astype(np.float32)
+
+
+def sample(logits, samplers, positions):
+    return draw_rows(logits, list(map(Draw, samplers, positions))).tokens
 
 
 def draws(sampler, count, logits=LOGITS):
@@ -63,6 +67,16 @@ def test_a_banned_token_is_never_drawn(temperature):
 def test_a_row_without_a_finite_best_gives_no_token_and_spoils_no_other(value):
     logits = np.stack([np.full_like(LOGITS, value), LOGITS])
     assert sample(logits, [Sampler(1.0), Sampler()], [0, 0]) == [None, LOGITS.argmax()]
+
+
+@pytest.mark.parametrize("sampler", [Sampler(), Sampler(1.0), Sampler(1.0, top_k=9, top_p=0.8)])
+@pytest.mark.parametrize("share", [0, 0.01, 0.9])
+def test_a_mask_draws_as_banning_the_other_tokens_does(sampler, share):
+    # It reaches past the row.
+    allowed = np.random.default_rng(1).random(len(LOGITS) + 20) < share
+    edits = Edits(allowed=np.packbits(allowed, bitorder="little"))
+    masked = draw_rows(np.tile(LOGITS, (50, 1)), [Draw(sampler, at, edits) for at in range(50)])
+    assert masked.tokens == draws(sampler, 50, np.where(allowed[:-20], LOGITS, -np.inf))
 
 
 def processed(prompt, generated, **options):

@@ -148,6 +148,15 @@ def test_only_the_same_salt_hits_and_never_on_the_last_token(salt, cached):
     assert again.cached_tokens == cached
 
 
+def test_scored_prompts_share_a_bound_on_rows_that_holds_up_no_other_sequence():
+    simulation = Simulation(100, Limits(4, 8, 64, max_scored_rows=10))
+    for first in (1, 2):
+        simulation.add([first] * 16, 1).unscored = range(15)
+    simulation.add([3] * 20, 9)
+    steps = [[(w.sequence.id, w.tokens) for w in simulation.step().work] for _ in range(3)]
+    assert steps == [[(0, 10), (2, 20)], [(0, 6), (1, 5), (2, 1)], [(1, 11), (2, 1)]]
+
+
 def test_releasing_a_block_twice_is_caught():
     pool = BlockPool(2)
     block = pool.allocate()
