@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import jsonschema
+import jsonschema  # type: ignore[import-untyped]
 import uvloop
 
 from load_tests.chat.client import Client, fetch
@@ -111,7 +111,7 @@ def _is_valid(text: str, schema: Json) -> bool:
         value = json.loads(text)
     except ValueError:
         return False
-    return jsonschema.Draft202012Validator(schema).is_valid(value)
+    return bool(jsonschema.Draft202012Validator(schema).is_valid(value))
 
 
 async def _round(client: Client, numbers: range, load: Load) -> None:

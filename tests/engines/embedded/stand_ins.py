@@ -144,13 +144,14 @@ class SimulatedDevice:
         return "drawn"
 
 
-def drive(model=None, blocks=64, *, on_device=False, role="both", tokenizer="none", **options):
-    """A Driver, with the model as `model` and what the engine calls as `runner`."""
+def drive(model=None, blocks=64, *, on_device=False, **options):
+    """A Driver with a `model` and a `runner`. Keywords are options, or fields of a WorkerSpec."""
+    fields = {name: options.pop(name) for name in WorkerSpec.__annotations__ if name in options}
     model = model or SimulatedModel()
     parsed, sizes = parse_options(options), Sizes(blocks=blocks, max_model_len=blocks * BLOCK_SIZE)
     runner = SimulatedDevice(model) if on_device else model
     runner.load(blocks, parsed.max_num_batched_tokens, sizes.max_model_len, lambda *_: None)
-    spec = WorkerSpec("", str(tokenizer), options, role=role)
+    spec = WorkerSpec("", "no checkpoint", options, **fields)
     driver = Driver(engine=build_engine(spec, parsed, runner, sizes))
     driver.model, driver.runner = model, runner
     return driver

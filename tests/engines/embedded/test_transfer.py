@@ -4,9 +4,11 @@ import dataclasses
 import threading
 
 import pytest
+import trustme
 
 from headrace_engines.contract import engine_pb2 as pb
 from headrace_engines.contract.launch import StartError
+from headrace_engines.contract.peers import PEER_NAME
 from headrace_engines.embedded.transfer import fetching, offers
 from headrace_engines.embedded.transfer.wire import Parameters
 from tests.engines.driver import Driver, submit
@@ -102,6 +104,16 @@ def test_wrong_parameters_mean_a_local_prefill(change, caplog):
     wrong = dataclasses.replace(Parameters.from_bytes(prefill(source)), **change)
     assert decode(driver, source, wrong.to_bytes()) == (unsplit(), (0, 0))
     assert "computed here" in caplog.text
+
+
+def test_a_prefill_worker_with_tls_gives_blocks_only_over_it(tmp_path):
+    authority, ca, pair = trustme.CA(), str(tmp_path / "ca.pem"), str(tmp_path / "pair.pem")
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert(PEER_NAME).private_key_and_cert_chain_pem.write_to_path(pair)
+    source = drive(role="prefill", tls_cert=pair, tls_key=pair)
+    parameters = prefill(source)
+    assert decode(drive(role="decode", tls_ca=ca), source, parameters) == (unsplit(), (192, 192))
+    assert decode(drive(role="decode"), source, parameters) == (unsplit(), (0, 0))
 
 
 def test_a_ticket_expires(monkeypatch):
