@@ -65,7 +65,7 @@ def has_ended(process):
 
 
 class RunningServer:
-    def __init__(self, *arguments, env=None, api_key=None, program=HEADRACE):
+    def __init__(self, *arguments, env=None, api_key=None, program=HEADRACE, command="serve"):
         self.output = ""
         self._api_key = api_key
         self._has_closed = False
@@ -73,7 +73,7 @@ class RunningServer:
         self._resources = contextlib.ExitStack()
         keys = {"HEADRACE_API_KEY": api_key} if api_key else {}
         self.process = subprocess.Popen(
-            [*program, "serve", *map(str, arguments)],
+            [*program, command, *map(str, arguments)],
             env=environment(**keys, **env or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
