@@ -21,15 +21,17 @@ from headrace.core.errors import (
 from headrace.repository.catalog import Catalog
 from headrace.repository.layout import Reading, Source
 from headrace.repository.load_requests import LoadRequests
+from headrace.repository.loading import fetch_outline
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.replacement import Replacement
 from headrace.repository.served import LoadSettings
 from headrace.repository.source import ModelSource
 from headrace.repository.stamps import Stamp, stamp_of
 from headrace.repository.store import Store
-from headrace.repository.tensor_layout import TensorSource
+from headrace.repository.tensor_layout import EnsembleSource, TensorSource
 from headrace.repository.upload import Upload
 from headrace.repository.versions import Running, Versions
+from headrace.workers.devices import gpu_count
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +109,10 @@ class ModelControl:
 
         # Ensembles last, so that each finds its steps already loading.
         models.sort(key=lambda each: bool(each.reading.step_names))
-        await asyncio.gather(*(self._own(load(each)) for each in models))
+        with self._versions.allocator.reserving(await _sharing_gpus(models)) as refusals:
+            for name, refusal in refusals.items() if self.settings.exit_on_error else ():
+                raise OperatorError(f"cannot load {name}: {refusal}")
+            await asyncio.gather(*(self._own(load(each)) for each in models))
         self._catalog.has_started = True
 
     async def load(
@@ -320,6 +325,19 @@ class ModelControl:
     async def _retire(self, versions: Sequence[Running]) -> None:
         if versions:
             await asyncio.wait([*map(self._versions.retire, versions)], timeout=_RETIRE_WAIT_S)
+
+
+async def _sharing_gpus(models: Sequence[_Found]) -> list[ModelSource | TensorSource]:
+    """The versions to be placed together, with what tells their sizes at hand."""
+    sources = [
+        s for each in models for s in each.reading.sources if not isinstance(s, EnsembleSource)
+    ]
+    if len(sources) < 2 or not gpu_count():
+        return []
+    locations = {source.location for source in sources if isinstance(source, ModelSource)}
+    # A download that fails is told by the model's own load.
+    await asyncio.gather(*map(fetch_outline, locations), return_exceptions=True)
+    return sources
 
 
 async def _outcome(task: asyncio.Task[None], if_cancelled: str) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 from headrace.core.errors import OperatorError
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.repository.encoder_layout import HUGGINGFACE, is_encoder
-from headrace.repository.hub_cache import SAFETENSORS, TORCH_WEIGHTS, Needs, cached_snapshot
+from headrace.repository.hub_cache import SAFETENSORS, TORCH_WEIGHTS, Needs
 from headrace.repository.layout import Source
-from headrace.repository.loading import folder_of, in_background
+from headrace.repository.loading import fetch_outline, folder_of
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.source import HubModel, ModelSource
 from headrace.repository.tensor_layout import TensorSource
@@ -24,7 +24,7 @@ _PARAMETERS = {
 async def settled(source: Source, progress: Progress) -> Source:
     """Raises OperatorError. It does not wait, unless there is something to download."""
     if isinstance(source, ModelSource) and source.may_be_encoder:
-        folder = await _with_config(source.location)
+        folder = await fetch_outline(source.location)
         if folder is not None and is_encoder(folder):
             source = _as_tensor_model(source, folder)
     if isinstance(source, TensorSource) and source.hub_model is not None:
@@ -33,16 +33,6 @@ async def settled(source: Source, progress: Progress) -> Source:
         checkpoint = await folder_of(source.hub_model, progress, needs)
         return dataclasses.replace(source, file=checkpoint, hub_model=None)
     return source
-
-
-async def _with_config(location: Path | HubModel) -> Path | None:
-    if isinstance(location, Path):
-        return location
-    if (cached := cached_snapshot(location)) and (cached / "config.json").exists():
-        return cached
-    from headrace.repository.hub_download import download_config  # slow to import
-
-    return await in_background(lambda: download_config(location))
 
 
 def _as_tensor_model(source: ModelSource, folder: Path) -> TensorSource:

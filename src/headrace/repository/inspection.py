@@ -10,12 +10,13 @@ from headrace.core.errors import OperatorError
 from headrace.repository import python_source
 from headrace.repository.config_rules import faults_of_tensor_model
 from headrace.repository.layout import Reading
-from headrace.repository.placement import place
+from headrace.repository.placement.planner import Model, plan
 from headrace.repository.source import ModelSource
 from headrace.repository.tensor_instances import with_defaults
 from headrace.repository.tensor_layout import TensorSource
-from headrace.workers.devices import gpu_count, physical_cores
-from headrace.workers.environments import find_interpreter, interpreter_for
+from headrace.repository.worker_plans import interpreter_of
+from headrace.workers.devices import gpu_count, this_machine_when_idle
+from headrace.workers.environments import find_interpreter
 from headrace_backends.contract.kinds import kind_of
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -50,11 +51,12 @@ def inspect(
 def _inspect_language_model(
     source: ModelSource, found: Findings, interpreters: Mapping[str, str], reading: Reading
 ) -> None:
-    with found.noting(reading.where("instance_group")):
-        place(source.groups, physical_cores(), gpu_count())
+    (outcome,) = plan(this_machine_when_idle(), [Model.of(source)])
+    if isinstance(outcome, OperatorError):
+        found.faults.append(f"{reading.where('instance_group')}: {outcome}")
     for group in source.groups:
         with found.noting(reading.where("backend")):
-            interpreter_for(group.engine, group.interpreter or interpreters.get(group.engine))
+            interpreter_of(group, interpreters)
 
 
 def _inspect_tensor_model(source: TensorSource, found: Findings, completes_configs: bool) -> None:

@@ -8,20 +8,28 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from headrace.core.errors import OperatorError
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
 from headrace.fleet.settings import ROUTERS, FleetSettings
 from headrace.fleet.supervisor import Surroundings
 from headrace.repository.adapter_loading import load_first_adapters
-from headrace.repository.hub_cache import SAFETENSORS, TORCH_WEIGHTS, Needs, cached_checkpoint
+from headrace.repository.hub_cache import (
+    INDEX_SUFFIX,
+    SAFETENSORS,
+    TORCH_WEIGHTS,
+    Needs,
+    cached_checkpoint,
+    cached_snapshot,
+)
 from headrace.repository.language_model import LanguageModel
-from headrace.repository.placement import place
+from headrace.repository.placement.allocator import Allocator
+from headrace.repository.placement.outline import outline_of
 from headrace.repository.source import EMBEDDED, HubModel, ModelSource
+from headrace.repository.worker_plans import interpreter_of, worker_plans
 from headrace.telemetry.metrics import ModelMetrics
 from headrace.text.codec import TextCodec
 from headrace.text.sampling import SamplingDefaults
-from headrace.workers.devices import gpu_count, physical_cores
-from headrace.workers.environments import interpreter_for
 from headrace.workers.process import WorkerPlan
 from headrace_engines.contract.launch import Progress
 
@@ -34,41 +42,14 @@ async def serving(
     metrics: ModelMetrics,
     progress: Progress,
     *,
+    allocator: Allocator,
     memory_share: float,
     settings: FleetSettings,
     interpreters: Mapping[str, str],
     one_replica: bool = False,
 ) -> AsyncIterator[LanguageModel]:
     """Raises OperatorError. With nothing to download, the workers are launched before any wait."""
-    # What can be refused is refused before the download.
-    placements = place(source.groups, physical_cores(), gpu_count())
-    pythons = [
-        interpreter_for(
-            each.group.engine, each.group.interpreter or interpreters.get(each.group.engine)
-        )
-        for each in placements
-    ]
-    with_code = any(group.options.get("trust_remote_code") is True for group in source.groups)
-    is_embedded = any(group.engine == EMBEDDED for group in source.groups)
-    formats = (SAFETENSORS,) if is_embedded else (SAFETENSORS, TORCH_WEIGHTS)
-    checkpoint = await folder_of(source.location, progress, Needs(formats, with_code))
-    text_folder = await folder_of(source.tokenizer or checkpoint, progress, Needs(()))
-    share = memory_share / len(placements)
-    plans = [
-        WorkerPlan(
-            each.group.engine,
-            checkpoint,
-            each.group.options,
-            share,
-            python,
-            each.cores,
-            each.gpus,
-            len(placements),
-            role=each.group.role,
-            tokenizer=text_folder,
-        )
-        for each, python in zip(placements, pythons, strict=True)
-    ]
+    local = local_plans(source, progress, allocator, memory_share, interpreters, one_replica)
     scheduler = FleetScheduler(
         ROUTERS[settings.router](),
         settings.max_queue_size,
@@ -76,7 +57,10 @@ async def serving(
         split_tokens=settings.split_tokens,
     )
     around = Surroundings(source.name, scheduler, metrics, progress, settings.stall_timeout_s)
-    async with Replicas(plans, around, only_first=one_replica) as replicas:
+    async with (
+        local as (checkpoint, text_folder, plans),
+        Replicas(plans, around, only_first=one_replica) as replicas,
+    ):
         forms = source.chat_template, source.tool_call_parser, source.reasoning_parser
         codec = await in_background(lambda: TextCodec(text_folder, *forms))
         # A built engine has no generation_config.json, but the checkpoint it was built from has.
@@ -87,6 +71,47 @@ async def serving(
         yield LanguageModel(
             codec, defaults, scheduler, replicas, metrics, settings.default_deadline_s
         )
+
+
+@contextlib.asynccontextmanager
+async def local_plans(
+    source: ModelSource,
+    progress: Progress,
+    allocator: Allocator,
+    memory_share: float,
+    interpreters: Mapping[str, str],
+    one_replica: bool = False,
+) -> AsyncIterator[tuple[Path, Path, list[WorkerPlan]]]:
+    """The checkpoint, the tokenizer's folder, and plans whose GPUs are held until it is left."""
+    # What can be refused is refused before the weights are downloaded.
+    for group in source.groups:
+        if any(each.count for each in group.instances):
+            interpreter_of(group, interpreters)
+    await fetch_outline(source.location)
+    with allocator.holding(source, one_replica=one_replica) as placements:
+        with_code = any(group.options.get("trust_remote_code") is True for group in source.groups)
+        is_embedded = any(group.engine == EMBEDDED for group in source.groups)
+        formats = (SAFETENSORS,) if is_embedded else (SAFETENSORS, TORCH_WEIGHTS)
+        checkpoint = await folder_of(source.location, progress, Needs(formats, with_code))
+        text_folder = await folder_of(source.tokenizer or checkpoint, progress, Needs(()))
+        folders = checkpoint, text_folder
+        plans = worker_plans(allocator.look(), placements, *folders, memory_share, interpreters)
+        yield *folders, plans
+
+
+async def fetch_outline(location: Path | HubModel) -> Path | None:
+    """Gets the small files that tell a model's kind and size. Gives their folder, if it has any."""
+    if isinstance(location, Path):
+        return location
+    if (cached := cached_snapshot(location)) and (cached / "config.json").exists():
+        return cached
+    from headrace.repository.hub_download import download_config, download_files  # slow to import
+
+    folder = await in_background(lambda: download_config(location))
+    if folder is not None and not outline_of(location).is_llama:
+        with contextlib.suppress(OperatorError):  # only a large model has one
+            await in_background(lambda: download_files(location, SAFETENSORS + INDEX_SUFFIX))
+    return folder
 
 
 async def folder_of(location: Path | HubModel, progress: Progress, needs: Needs) -> Path:

@@ -12,9 +12,8 @@ from headrace.core.errors import OperatorError
 from headrace.repository.catalog import Catalog
 from headrace.repository.layout import Source
 from headrace.repository.served import ServedModel
-from headrace.repository.source import EMBEDDED, ModelSource
+from headrace.repository.source import ModelSource
 from headrace.repository.versions import DRAIN_LIMIT_S, Running, Versions
-from headrace.workers.devices import gpu_count
 from headrace_engines.contract.machine import available_memory_bytes
 
 log = logging.getLogger(__name__)
@@ -31,7 +30,9 @@ class Replacement:
 
     def fits_beside(self, old: Running, new: Source, size_bytes: int) -> bool:
         """Each new replica is taken to need what an old one has, and what its files have grown."""
-        if _fills_gpus(old.source) and _fills_gpus(new):
+        if isinstance(new, ModelSource) and not self.versions.allocator.gpus_hold_both(
+            old.source, new
+        ):
             return False
         growth = max(size_bytes - old.size_bytes, 0)
         needed = sum(_resident_bytes(pid) + growth for pid in old.model.pids)
@@ -55,7 +56,8 @@ class Replacement:
     async def _one_at_a_time(self, old: Running, start: Start) -> None:
         await _shrink(old.model)
         try:
-            new = await start(True)
+            with self.versions.allocator.handing_over(old.source):
+                new = await start(True)
         except OperatorError:
             with _logged(f"{old.model.name}: the old version is left one replica short"):
                 await old.model.add_replica()
@@ -98,12 +100,6 @@ async def _shrink(model: ServedModel) -> None:
             await model.remove_replica()
     except TimeoutError:
         raise OperatorError("a replica of the old version did not finish its requests") from None
-
-
-def _fills_gpus(source: Source) -> bool:
-    """These engines take nearly all of a GPU's memory for their caches."""
-    engines = {group.engine for group in source.groups} if isinstance(source, ModelSource) else ()
-    return gpu_count() > 0 and any(engine != EMBEDDED for engine in engines)
 
 
 def _resident_bytes(pid: int) -> int:

@@ -33,7 +33,7 @@ class TensorInstance:
         }
 
 
-def with_defaults(source: TensorSource, gpu_count: int) -> ModelConfig:
+def with_defaults(source: TensorSource, gpu_count: int, *, has_builds: bool = False) -> ModelConfig:
     """As Triton shows a configuration, with its instance groups settled for this machine."""
     config = ModelConfig()
     config.CopyFrom(source.config_file.config)
@@ -54,7 +54,7 @@ def with_defaults(source: TensorSource, gpu_count: int) -> ModelConfig:
         )
     if not config.instance_group:
         config.instance_group.add(name=config.name)
-    prefers_gpu = gpu_count > 0 and _has_gpu_build(kind)
+    prefers_gpu = gpu_count > 0 and (kind.gpu_builds != () if has_builds else has_gpu_build(kind))
     for at, group in enumerate(config.instance_group):
         group.name = group.name or f"{config.name}_{at}"
         group.count = group.count or 1
@@ -94,6 +94,6 @@ def _platform(kind: BackendKind, given: str, suffix: str) -> str:
     return next(fitting, next(iter(kind.platforms)))
 
 
-def _has_gpu_build(kind: BackendKind) -> bool:
+def has_gpu_build(kind: BackendKind) -> bool:
     builds = kind.gpu_builds
     return builds is None or any(any(metadata.distributions(name=name)) for name in builds)

@@ -21,12 +21,13 @@ from headrace.core.signature import Signature
 from headrace.pipelines.scripting import NestedCalls
 from headrace.repository.config_rules import faults_of_tensor_model
 from headrace.repository.neighbours import Neighbours
+from headrace.repository.placement.allocator import Allocator
 from headrace.repository.served import LoadSettings
 from headrace.repository.serving_file import is_background
 from headrace.repository.tensor_instances import instances_of, with_defaults
 from headrace.repository.tensor_layout import TensorSource
 from headrace.telemetry.inference import InferStats, Timing
-from headrace.workers.devices import gpu_count
+from headrace.workers.devices import cuda_view, gpu_count
 from headrace.workers.environments import find_interpreter
 from headrace.workers.python_environment import Interpreter, environment_at
 from headrace_engines.contract.machine import usable_cores
@@ -37,12 +38,14 @@ async def serving_tensors(
     source: TensorSource,
     settings: LoadSettings,
     neighbours: Neighbours,
+    allocator: Allocator,
     *,
     models: int,
     one_replica: bool = False,
 ) -> AsyncIterator["TensorModel"]:
     """Raises OperatorError. The cores are shared out among `models`, this one included."""
     async with contextlib.AsyncExitStack() as held:
+        held.enter_context(allocator.holding(source))
         interpreter = Interpreter()
         if source.environment is not None:
             interpreter = await held.enter_async_context(environment_at(source.environment))
@@ -149,6 +152,8 @@ class TensorModel:
         shared = self._neighbours
         if shared.limiter is not None and instance.needs and place not in self._claims:
             self._claims[place] = shared.limiter.claim(instance.needs, instance.rate.priority)
+        variables, gpu = cuda_view(instance.gpu)
+        variables |= self._interpreter.variables
         spec = {
             "backend": source.backend,
             "name": self.name,
@@ -160,14 +165,14 @@ class TensorModel:
             "default_max_batch_size": settings.default_max_batch_size,
             "instance": instance.name,
             "kind": instance.kind,
-            "gpu": instance.gpu,
+            "gpu": gpu,
             "threads": self.threads,
         }
         title = f"{self.name}: instance {instance.name} of version {self.version}"
         return InstancePlan(
             title,
             spec,
-            self._interpreter,
+            dataclasses.replace(self._interpreter, variables=variables),
             partial(self._settle_for, place),
             settings.custom_metrics,
             self,

@@ -15,6 +15,7 @@ from headrace.repository.ensemble_model import EnsembleModel
 from headrace.repository.layout import Source
 from headrace.repository.loading import serving
 from headrace.repository.neighbours import Neighbours
+from headrace.repository.placement.allocator import Allocator
 from headrace.repository.served import LoadSettings, ServedModel
 from headrace.repository.served_language_model import ServedLanguageModel
 from headrace.repository.tensor_layout import EnsembleSource, TensorSource
@@ -44,6 +45,7 @@ class Versions:
     def __init__(self, catalog: Catalog, settings: LoadSettings, loader: Loader) -> None:
         self.is_tensor_model: dict[str, bool] = {}
         """The models among which memory and cores are shared out."""
+        self.allocator = Allocator()
         self._catalog = catalog
         self._settings = settings
         self._neighbours = Neighbours(
@@ -75,16 +77,21 @@ class Versions:
             model = EnsembleModel(source, self._neighbours, settings.tracer)
             resources.callback(model.stop)
         elif isinstance(source, TensorSource):
-            model = await resources.enter_async_context(
-                serving_tensors(
-                    source, settings, self._neighbours, models=alike, one_replica=one_replica
-                )
+            tensors = serving_tensors(
+                source,
+                settings,
+                self._neighbours,
+                self.allocator,
+                models=alike,
+                one_replica=one_replica,
             )
+            model = await resources.enter_async_context(tensors)
         else:
             language = serving(
                 source,
                 self._catalog.metrics.setdefault(source.name, ModelMetrics()),
                 settings.progress(source.name),
+                allocator=self.allocator,
                 # Not of the models still to come: a cache takes its pages only as it fills.
                 memory_share=1 / alike,
                 settings=settings.fleet,

@@ -44,8 +44,8 @@ class WorkerPlan:
     cores: tuple[int, ...] = ()
     """Logical CPUs. Empty is all of the server's."""
 
-    gpus: tuple[int, ...] | None = None
-    """Indices into the GPUs that the server sees. None is all of them."""
+    gpus: tuple[str, ...] | None = None
+    """As CUDA_VISIBLE_DEVICES names them. None is all of the server's."""
 
     replicas: int = 1
     """Of its model, itself among them."""
@@ -173,22 +173,8 @@ class WorkerProcess:
 def _environment(plan: WorkerPlan) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in _SECRETS}
     if plan.gpus is not None:
-        visible = environment.get("CUDA_VISIBLE_DEVICES")
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(_gpu(index, visible) for index in plan.gpus)
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(plan.gpus)
     return environment
-
-
-def _gpu(index: int, visible: str | None) -> str:
-    """What CUDA calls the GPU that the server knows by this index."""
-    if visible is None:
-        return str(index)
-    names = visible.replace(",", " ").split()
-    if not 0 <= index < len(names):
-        raise OperatorError(
-            f"there is no GPU {index}: CUDA_VISIBLE_DEVICES is {visible!r}, and GPUs are "
-            "counted from 0 within it"
-        )
-    return names[index]
 
 
 def _private_folder() -> Path:

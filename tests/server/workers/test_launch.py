@@ -53,20 +53,14 @@ def test_a_core_that_is_not_there_is_named():
 
 @pytest.mark.parametrize(
     ("visible", "gpus", "seen"),
-    [(None, (1, 0), "1,0"), ("4,GPU-ab,6", (1, 2), "GPU-ab,6"), ("4", (), ""), ("4", None, "4")],
+    [(None, ("GPU-b", "GPU-a"), "GPU-b,GPU-a"), ("4", (), ""), ("4", None, "4")],
 )
-def test_gpus_are_counted_within_the_servers_own(script, monkeypatch, visible, gpus, seen):
+def test_a_worker_sees_only_its_gpus(script, monkeypatch, visible, gpus, seen):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     with started(interpreter=script(f"{READY}; cat >/dev/null"), gpus=gpus) as worker:
         assert psutil.Process(worker.pid).environ()["CUDA_VISIBLE_DEVICES"] == seen
-
-
-def test_a_gpu_that_is_not_there_is_named(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5")
-    with pytest.raises(OperatorError, match="there is no GPU 2"), started(gpus=(2,)):
-        pass
 
 
 def test_another_interpreter_is_lent_the_engines_and_nothing_else(script, monkeypatch):
