@@ -5,13 +5,16 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from headrace.access.rights import Right
+from headrace.api import resumable
 from headrace.api.admin_routes import ADMIN_PREFIX
 from headrace.api.cold_routes import http_port_routes, metrics_port_routes
 from headrace.api.exchange import Exchange, HangUpError, read_body
 from headrace.api.http.connection import Shortcut
-from headrace.api.http.request import HttpRequest, Receive, Scope, Send
-from headrace.api.openai import errors as openai_errors
+from headrace.api.http.request import Asgi, HttpRequest, Receive, Scope, Send
+from headrace.api.openai.errors import OPENAI_ERRORS
 from headrace.api.post_routes import POST_ROUTES
+from headrace.api.route import Route
+from headrace.api.service_headers import authorization_of
 from headrace.api.services import Services
 from headrace.api.status_routes import HEALTH_PATH, metrics_routes
 from headrace.api.v2 import errors as v2_errors
@@ -22,6 +25,7 @@ from headrace.core.errors import InternalError, RequestError, WrongMethodError, 
 log = logging.getLogger(__name__)
 
 _Answer = Callable[[Exchange], Awaitable[None]]
+_SendError = Callable[[Exchange, RequestError], Awaitable[None]]
 
 
 class Application:
@@ -30,18 +34,25 @@ class Application:
         self._metrics_port = metrics_port
         self._is_open = services.keys.grants(Right.INFER, None)
         metrics = metrics_routes(services)
-        self._cold_routes = http_port_routes(services.catalog, metrics)
+        self._cold_routes = http_port_routes(services, metrics)
         self._metrics_routes = metrics_port_routes(metrics)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
-        is_v2 = scope["path"][:4] in ("/v2/", "/v2") and scope["server"][1] != self._metrics_port
-        if is_v2:
-            await _guarded(
-                exchange, partial(v2_routes.answer, self._services), v2_errors.send_error
-            )
+        exchange, path = Exchange(scope, receive, send), scope["path"]
+        answer: _Answer
+        if scope["server"][1] == self._metrics_port:
+            answer, send_error = partial(self._cold, self._metrics_routes), OPENAI_ERRORS.send
+        elif path[:4] in ("/v2/", "/v2"):
+            answer, send_error = partial(v2_routes.answer, self._services), v2_errors.send_error
+            if path.endswith("/generate_stream"):
+                answer = partial(self._resumably, answer, send_error)
+        elif (route := POST_ROUTES.get(path)) is not None:
+            answer, send_error = partial(self._post, route), route.errors.send
+            if route.streams:
+                answer = partial(self._resumably, answer, send_error)
         else:
-            await _guarded(exchange, self._route, openai_errors.send_error)
+            answer, send_error = partial(self._cold, self._cold_routes), OPENAI_ERRORS.send
+        await _guarded(exchange, answer, send_error)
 
     def shortcut_for(self, request: HttpRequest, port: int) -> Shortcut | None:
         """For an infer request that nothing in its head would refuse or hold up."""
@@ -68,30 +79,34 @@ class Application:
 
         request.run(self if rest is None else finish)
 
-    async def _route(self, exchange: Exchange) -> None:
+    def _resumably(
+        self, answer: _Answer, send_error: _SendError, exchange: Exchange
+    ) -> Awaitable[None]:
+        if not resumable.is_asked_for(exchange):
+            return answer(exchange)
+        self._services.keys.require(Right.INFER, authorization_of(exchange.header))
+        streams, limit = self._services.resumable, self._services.settings.max_body_bytes
+        if exchange.header(resumable.LAST_EVENT_ID):
+            return streams.resume(exchange)
+        return streams.begin(exchange, limit, lambda each: _guarded(each, answer, send_error))
+
+    async def _post(self, route: Route, exchange: Exchange) -> None:
         scope, services = exchange.scope, self._services
-        if (route := POST_ROUTES.get(scope["path"])) is not None:
-            right = route.right
-        else:
-            right = Right.ADMIN if scope["path"].startswith(ADMIN_PREFIX) else Right.INFER
-        if scope["path"] != HEALTH_PATH:
-            services.keys.require(right, exchange.header(b"authorization"))
-        if scope["server"][1] == self._metrics_port:
-            await self._metrics_routes(scope, exchange.receive, exchange.send)
-        elif route is None:
-            await self._cold_routes(scope, exchange.receive, exchange.send)
-        elif scope["method"] != "POST":
+        services.keys.require(route.right, authorization_of(exchange.header))
+        if scope["method"] != "POST":
             raise WrongMethodError(scope["method"], "POST")
-        else:
-            body = await read_body(scope, exchange.receive, services.settings.max_body_bytes)
-            await route.answer(services, exchange, body)
+        body = await read_body(scope, exchange.receive, services.settings.max_body_bytes)
+        await route.answer(services, exchange, body)
+
+    async def _cold(self, routes: Asgi, exchange: Exchange) -> None:
+        path = exchange.scope["path"]
+        if path != HEALTH_PATH:
+            right = Right.ADMIN if path.startswith(ADMIN_PREFIX) else Right.INFER
+            self._services.keys.require(right, authorization_of(exchange.header))
+        await routes(exchange.scope, exchange.receive, exchange.send)
 
 
-async def _guarded(
-    exchange: Exchange,
-    answer: _Answer,
-    send_error: Callable[[Exchange, RequestError], Awaitable[None]],
-) -> None:
+async def _guarded(exchange: Exchange, answer: _Answer, send_error: _SendError) -> None:
     try:
         await answer(exchange)
     except HangUpError:

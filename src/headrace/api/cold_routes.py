@@ -7,13 +7,13 @@ from fastapi import APIRouter, FastAPI, Request
 
 from headrace import __version__
 from headrace.api.admin_routes import admin_routes
-from headrace.api.openai.errors import ErrorBody
 from headrace.api.openai.model_routes import model_routes
+from headrace.api.openai.responses.routes import stored_response_routes
 from headrace.api.post_routes import POST_ROUTES
+from headrace.api.services import Services
 from headrace.api.status_routes import health_routes
 from headrace.api.v2.openapi import v2_paths
 from headrace.core.errors import RequestError, UnknownRouteError, WrongMethodError, quoted
-from headrace.repository.catalog import Catalog
 
 
 class _Application(FastAPI):
@@ -40,12 +40,16 @@ class _Application(FastAPI):
 
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        shapes = [ErrorBody, *(route.body for route in POST_ROUTES.values())]
-        (error, *bodies), schemas = msgspec.json.schema_components(
+        shapes = [
+            each for route in POST_ROUTES.values() for each in (route.body, route.errors.body)
+        ]
+        references, schemas = msgspec.json.schema_components(
             shapes, ref_template="#/components/schemas/{name}"
         )
+        reference = dict(zip(shapes, references, strict=True))
         document["components"]["schemas"].update(schemas)
-        for (path, route), body in zip(POST_ROUTES.items(), bodies, strict=True):
+        for path, route in POST_ROUTES.items():
+            body, error = reference[route.body], reference[route.errors.body]
             answer: dict[str, Any] = {"application/json": {}}
             if route.streams:
                 answer["text/event-stream"] = {}
@@ -62,9 +66,10 @@ class _Application(FastAPI):
         return document
 
 
-def http_port_routes(catalog: Catalog, metrics: APIRouter) -> FastAPI:
+def http_port_routes(services: Services, metrics: APIRouter) -> FastAPI:
+    catalog, stored = services.catalog, stored_response_routes(services.responses)
     routers = model_routes(catalog), health_routes(catalog), metrics, admin_routes(catalog)
-    return _Application(*routers, openapi_url="/openapi.json")
+    return _Application(*routers, stored, openapi_url="/openapi.json")
 
 
 def metrics_port_routes(metrics: APIRouter) -> FastAPI:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
+from functools import partial
 from typing import Any
 
 from headrace.api.http.request import Headers, Receive, Scope, Send
@@ -22,16 +23,22 @@ class Exchange:
         self.receive = receive
         self._send = send
         self.header: Callable[[bytes], bytes | None] = dict(reversed(scope["headers"])).get
+        self.failure_events: Callable[[str], bytes] | None = None
+        """For a stream that has its own way to end in an error, with this message."""
 
     @contextlib.asynccontextmanager
-    async def watching_for_hang_up(self) -> AsyncIterator[None]:
-        """Once the body is read: a hang-up cancels the block, and raises HangUpError after it."""
+    async def watching_for_hang_up(self) -> AsyncIterator[Callable[[], None]]:
+        """Once the body is read: a hang-up cancels the block, and raises HangUpError after it.
+
+        So does a call of what the block is given.
+        """
         try:
             # A timeout is asyncio's one scope that cancels a part of a task.
             async with asyncio.timeout(None) as deadline:
-                watcher = asyncio.create_task(self._watch(deadline))
+                hang_up = partial(_expire, deadline)
+                watcher = asyncio.create_task(self._watch(hang_up))
                 try:
-                    yield
+                    yield hang_up
                 finally:
                     watcher.cancel()
         except TimeoutError:
@@ -53,6 +60,11 @@ class Exchange:
     async def start(self, status: int, headers: Headers) -> None:
         await self.send({"type": "http.response.start", "status": status, "headers": headers})
 
+    async def start_as(self, start: MutableMapping[str, Any]) -> None:
+        """With the status and headers that another exchange sent, its request id among them."""
+        self.has_started = True
+        await self._send(start)
+
     def write(self, data: bytes, *, last: bool = False) -> Awaitable[None]:
         """Waits while the client's socket is full."""
         return self._send({"type": "http.response.body", "body": data, "more_body": not last})
@@ -64,9 +76,14 @@ class Exchange:
             message["headers"] = [*message["headers"], (b"x-request-id", self.request_id.encode())]
         await self._send(message)
 
-    async def _watch(self, deadline: asyncio.Timeout) -> None:
+    async def _watch(self, hang_up: Callable[[], None]) -> None:
         while (await self.receive())["type"] != "http.disconnect":
             pass
+        hang_up()
+
+
+def _expire(deadline: asyncio.Timeout) -> None:
+    if not deadline.expired():
         deadline.reschedule(0)
 
 

@@ -55,8 +55,9 @@ async def front_ends(
 
     async def serve() -> None:
         await asyncio.gather(*(each.serve_until_drained(stopping) for each in ports))
-        if tasks:
-            await asyncio.wait(tasks, timeout=_FAREWELL_S)
+        services.resumable.close()
+        if left := tasks | services.resumable.tasks:
+            await asyncio.wait(left, timeout=_FAREWELL_S)
 
     done = asyncio.create_task(serve())
     try:

@@ -1,15 +1,21 @@
 """A POST route that is answered with no framework in its way."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import msgspec
+
 from headrace.access.rights import Right
 from headrace.api.exchange import Exchange
+from headrace.api.openai.errors import OPENAI_ERRORS, ErrorShape
 from headrace.api.services import Services
+from headrace.core import json_body
+from headrace.text.unsupported import refuse_unsupported, unsupported
 
 _T = TypeVar("_T")
+_Body = TypeVar("_Body", bound=msgspec.Struct)
 
 # A body of this size parses in about a millisecond. A larger one must not hold up the streams.
 _INLINE_BODY_BYTES = 1 << 17
@@ -26,7 +32,22 @@ class Route:
 
     right: Right = Right.INFER
     streams: bool = False
+    errors: ErrorShape = OPENAI_ERRORS
 
 
 async def parsed(parse: Callable[[bytes], _T], body: bytes) -> _T:
     return parse(body) if len(body) <= _INLINE_BODY_BYTES else await asyncio.to_thread(parse, body)
+
+
+def body_as(
+    shape: type[_Body], body: bytes, *, adds_special_tokens: bool = False, lacks: Iterable[str] = ()
+) -> _Body:
+    """`lacks` has the format's own fields that are not built, and may only be empty or false."""
+    document = json_body.parse_object(body)
+    refuse_unsupported(
+        document, adds_special_tokens=adds_special_tokens, reads=shape.__struct_encode_fields__
+    )
+    for field in lacks:
+        if document.get(field):
+            raise unsupported(field)
+    return json_body.convert(document, shape)

@@ -1,6 +1,8 @@
-"""The headers by which a request names its tenant and its deadline."""
+"""The headers by which a request names its key, its tenant and its deadline."""
 
 import dataclasses
+import hashlib
+from collections.abc import Callable
 
 from headrace.api.exchange import Exchange
 from headrace.core.errors import InvalidRequestError
@@ -11,6 +13,23 @@ DEADLINE = "x-headrace-deadline-ms"
 
 _MAX_TENANT_BYTES = 256
 _MAX_DEADLINE_DIGITS = 9
+
+Caller = bytes
+"""Stands for a key and a tenant. What is kept for one caller is hidden from all others."""
+
+_Header = Callable[[bytes], bytes | None]
+
+
+def authorization_of(header: _Header) -> bytes | None:
+    """Anthropic's clients have another header for the key."""
+    if (shown := header(b"authorization")) is not None:
+        return shown
+    return (key := header(b"x-api-key")) and b"Bearer " + key
+
+
+def caller_of(header: _Header) -> Caller:
+    key = (authorization_of(header) or b"").partition(b" ")[2].strip()
+    return hashlib.sha256(b"%b\n%b" % (key, header(TENANT.encode()) or b"")).digest()
 
 
 def with_service_headers(request: GenerateRequest, exchange: Exchange) -> GenerateRequest:

@@ -1,6 +1,7 @@
 """What the operator has chosen for the front ends."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from headrace.access.api_key import ApiKey
 from headrace.api.grpc.connection import ConnectionSettings
@@ -13,6 +14,7 @@ class ApiSettings:
     max_body_bytes: int = 64 << 20
     """Of an HTTP request."""
 
+    adapter_directories: tuple[Path, ...] = ()
     media_hosts: frozenset[str] = frozenset()
     """Each is HOST, for the usual ports, or HOST:PORT."""
 

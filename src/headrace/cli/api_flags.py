@@ -1,7 +1,9 @@
 """The flags of OpenAI's and Anthropic's routes."""
 
 import dataclasses
+import os
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from headrace.cli.flags import flag
@@ -18,6 +20,10 @@ class ApiFlags:
     allowed_media_domains: Annotated[
         list[str] | None,
         flag("allowed-media-domains", "Images may be fetched from it.", metavar="HOST[:PORT],..."),
+    ] = None
+    lora_directory: Annotated[
+        list[Path] | None,
+        flag("lora-directory", "Adapters may be loaded from within it. Repeatable.", metavar="DIR"),
     ] = None
     stream_resume_secs: Annotated[
         float,
@@ -37,6 +43,9 @@ class ApiFlags:
                 )
         return dataclasses.replace(
             settings,
+            adapter_directories=tuple(
+                Path(os.path.normpath(each.absolute())) for each in self.lora_directory or ()
+            ),
             media_hosts=frozenset(hosts),
             stream_resume_s=self.stream_resume_secs,
             response_store_s=self.response_store_secs,

@@ -1,10 +1,12 @@
 """Errors in OpenAI's shape."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import msgspec
 
 from headrace.api.exchange import Exchange
+from headrace.api.http.request import Headers
 from headrace.core import errors
 
 _RETRY_AFTER = (b"retry-after", b"1")
@@ -29,6 +31,7 @@ _KINDS: dict[type, _Kind] = {
     errors.UnknownModelError: _Kind(404, _INVALID, "model_not_found"),
     errors.ForbiddenError: _Kind(403, _INVALID, "forbidden"),
     errors.UnknownWorkerError: _Kind(404, _INVALID, "worker_not_found"),
+    errors.NotFoundError: _Kind(404, _INVALID, "not_found"),
     errors.ConflictError: _Kind(409, _INVALID, "conflict"),
     errors.DeadlineError: _Kind(504, "server_error", "deadline_exceeded"),
     errors.UnknownRouteError: _Kind(404, _INVALID, "unknown_url"),
@@ -51,17 +54,33 @@ class ErrorBody(msgspec.Struct):
     error: ErrorDetail
 
 
-async def send_error(exchange: Exchange, error: errors.RequestError) -> None:
-    """As the response, or as the last event of a stream that has already begun."""
+def describe(error: errors.RequestError, request_id: str) -> tuple[int, Headers, ErrorDetail]:
     kind = next(_KINDS[family] for family in type(error).__mro__ if family in _KINDS)
     message = str(error)
     if isinstance(error, errors.InternalError):
-        message += f" The server's log has the cause, under request id {exchange.request_id}."
-    body = msgspec.json.encode(ErrorBody(ErrorDetail(message, kind.type, error.field, kind.code)))
-    if exchange.has_started:
-        await exchange.write(b"data: %s\n\ndata: [DONE]\n\n" % body, last=True)
-        return
+        message += f" The server's log has the cause, under request id {request_id}."
     headers = list(kind.headers)
     if isinstance(error, errors.WrongMethodError):
         headers.append((b"allow", error.allowed.encode()))
-    await exchange.respond(kind.status, body, headers)
+    return kind.status, headers, ErrorDetail(message, kind.type, error.field, kind.code)
+
+
+async def _send_error(exchange: Exchange, error: errors.RequestError) -> None:
+    """As the response, or as the last event of a stream that has already begun."""
+    status, headers, detail = describe(error, exchange.request_id)
+    body = msgspec.json.encode(ErrorBody(detail))
+    if not exchange.has_started:
+        await exchange.respond(status, body, headers)
+    elif exchange.failure_events is not None:
+        await exchange.write(exchange.failure_events(detail.message), last=True)
+    else:
+        await exchange.write(b"data: %s\n\ndata: [DONE]\n\n" % body, last=True)
+
+
+@dataclass(frozen=True)
+class ErrorShape:
+    body: type
+    send: Callable[[Exchange, errors.RequestError], Awaitable[None]]
+
+
+OPENAI_ERRORS = ErrorShape(ErrorBody, _send_error)

@@ -15,6 +15,9 @@ class Model:
     max_model_len: int | None
     """A pipeline has none of its own."""
 
+    parent: str | None
+    """An adapter's base."""
+
     object: str = "model"
     owned_by: str = "headrace"
 
@@ -29,9 +32,10 @@ def model_routes(catalog: Catalog) -> APIRouter:
     router = APIRouter()
 
     def describe(name: str) -> Model:
-        model = catalog.text_generator(name)
+        adapted = catalog.adapted(name)
+        model = catalog.text_generator(name) if adapted is None else adapted.base
         limit = model.description.max_model_len if isinstance(model, LanguageModel) else None
-        return Model(name, catalog.created_at, limit)
+        return Model(name, catalog.created_at, limit, adapted.base_name if adapted else None)
 
     @router.get("/v1/models", summary="List the loaded models")
     async def list_models() -> ModelList:

@@ -50,19 +50,18 @@ WRONG_VALUES = {
     "stop": [5, "x" * 1000, ["x"] * 100, [None], "\ud800"],
     "stop_token_ids": [[-1], [10**6], [2**64], 5],
     "cache_salt": [5, "x" * 5000],
+    "n": [0, 129],
+    "logprobs": [21, "yes"],
+    "prompt_logprobs": [-1, 21],
+    "logit_bias": [{"a": 1}, {"5": 101}, {"999999": 1}],
 }
 UNBUILT_VALUES = {
-    "n": [2, 0],
     "best_of": [2],
-    "tools": [[{"type": "function", "function": {"name": "f"}}]],
-    "tool_choice": ["required"],
-    "logprobs": [True, 0],
-    "top_logprobs": [2],
-    "logit_bias": [{"5": 1}],
-    "response_format": [{"type": "json_object"}],
-    "structured_outputs": [{"regex": "a"}],
-    "echo": [True],
     "suffix": ["end"],
+    "modalities": [["audio"]],
+    "web_search_options": [{}],
+    "use_beam_search": [True],
+    "bad_words": [["no"]],
 }
 
 
@@ -86,10 +85,11 @@ def test_a_wrong_or_unbuilt_option_is_refused_by_name(server, path, field):
         ([{"role": "user"}], "messages[0].content"),
         ([{"role": "user", "content": 5}], "messages[0].content"),
         ([*HELLO, {"role": "user", "content": "a\udc00"}], "messages[1].content"),
-        ([{"role": "user", "content": [IMAGE]}], "messages[0].content[0].type"),
+        ([{"role": "user", "content": [IMAGE]}], "messages[0].content[0].image_url"),
+        ([{"role": "user", "content": [{"type": "input_audio"}]}], "messages[0].content[0].type"),
         ([{"role": "user", "content": [{"type": "text"}]}], "messages[0].content[0].text"),
-        ([{"role": "tool", "content": "4"}], "messages[0].role"),
-        ([{"role": "assistant", "tool_calls": [{}]}], "messages[0].tool_calls"),
+        ([{"role": "tool", "content": "4"}], "messages[0].tool_call_id"),
+        ([{"role": "assistant", "tool_calls": [{}]}], "messages[0].tool_calls[0].id"),
     ],
 )
 def test_bad_messages_are_refused_with_their_place(server, messages, field):
@@ -97,7 +97,8 @@ def test_bad_messages_are_refused_with_their_place(server, messages, field):
 
 
 @pytest.mark.parametrize(
-    "prompt", ["", [], [""], [[]], None, 5, [-1], [10**6], [2**40], [1.5], ["a", "b"], [1, "a"]]
+    "prompt",
+    ["", [], [""], [[]], None, 5, [-1], [10**6], [2**40], [1.5], ["a", ""], [1, "a"], ["a"] * 1025],
 )
 def test_a_bad_prompt_is_refused(server, prompt):
     assert error_of(post(server, COMPLETIONS, prompt=prompt))["param"].startswith("prompt")

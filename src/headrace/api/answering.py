@@ -1,0 +1,108 @@
+"""Carries a model's answers to the client, whole or as events, in whatever format a Reply gives."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, Protocol
+
+from headrace.api.exchange import Exchange
+from headrace.api.image_fetching import with_remote_images
+from headrace.api.service_headers import with_service_headers
+from headrace.api.services import Services
+from headrace.api.write_pacer import EVENT_STREAM_HEADERS, PACER
+from headrace.core.generation import Choice, Delta, GenerateRequest, Generation, Usage
+
+Take = Callable[[Delta], bytes]
+"""Takes a choice's deltas in order, and gives the events for each: none, if nothing is streamed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    model: str
+    requests: Sequence[GenerateRequest]
+    """One for each prompt."""
+
+    stream: bool
+
+
+class Reply(Protocol):
+    def choice(self, number: int, generation: Generation) -> Take:
+        """Choices are numbered across the prompts, and asked for in that order."""
+
+    def end(self, usage: Usage) -> bytes:
+        """The last events, or the whole body."""
+
+
+async def answer(services: Services, exchange: Exchange, call: Call, reply: Reply) -> None:
+    async with exchange.watching_for_hang_up(), contextlib.AsyncExitStack() as held:
+        generations: list[Generation] = []
+        for request in call.requests:
+            if generations:
+                await asyncio.sleep(0)  # Each is tokenised on the loop that serves everyone.
+            request = await with_remote_images(request, services.settings.media_hosts)
+            model = services.catalog.text_generator(call.model)
+            admitted = model.generate(with_service_headers(request, exchange))
+            generations.append(await held.enter_async_context(admitted))
+        await _send(exchange, call, generations, reply)
+
+
+async def _send(
+    exchange: Exchange, call: Call, generations: list[Generation], reply: Reply
+) -> None:
+    choices = [(each, choice) for each in generations for choice in each.choices]
+    # The headers wait for the first token: until then the worker is not known, and an error can
+    # still have its proper status.
+    first = await generations[0].choices[0].read()
+    worker = b"x-headrace-worker", generations[0].worker.encode()
+    takes = [reply.choice(number, each) for number, (each, _) in enumerate(choices)]
+    if call.stream:
+        await exchange.start(200, [*EVENT_STREAM_HEADERS, worker])
+    # A long prompt's logprobs take a good part of a second to write out.
+    is_heavy = call.requests[0].prompt_top_logprobs is not None
+    if len(choices) == 1 and not is_heavy:
+        last, usage = await _relay(exchange, choices[0][1], takes[0], first), generations[0].usage
+    else:
+        await _together(
+            _relay_all(exchange, choice, takes[number], None if number else first, is_heavy)
+            for number, (_, choice) in enumerate(choices)
+        )
+        counts = zip(*(astuple(each.usage) for each in generations), strict=True)
+        last, usage = b"", Usage(*map(sum, counts))
+    end = await asyncio.to_thread(reply.end, usage) if is_heavy else reply.end(usage)
+    if call.stream:
+        await exchange.write(last + end, last=True)
+    else:
+        await exchange.respond(200, end, [worker])
+
+
+async def _relay(exchange: Exchange, choice: Choice, take: Take, delta: Delta) -> bytes:
+    """Gives the last delta's events, so that they can share a write with what follows."""
+    while delta.finish_reason is None:
+        if events := take(delta):
+            await exchange.write(events)
+            if (rest := PACER.note_write()) is not None:
+                await rest
+        delta = await choice.read()
+    return take(delta)
+
+
+async def _relay_all(
+    exchange: Exchange, choice: Choice, take: Take, first: Delta | None, is_heavy: bool
+) -> None:
+    delta = first or await choice.read()
+    if events := await asyncio.to_thread(take, delta) if is_heavy else take(delta):
+        await exchange.write(events)
+    if delta.finish_reason is not None:
+        return
+    if events := await _relay(exchange, choice, take, await choice.read()):
+        await exchange.write(events)
+
+
+async def _together(relays: Iterable[Coroutine[Any, Any, None]]) -> None:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for relay in relays:
+                group.create_task(relay)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

@@ -1,0 +1,103 @@
+"""/v1/responses: making one, counting its input, and those that are stored."""
+
+import dataclasses
+from functools import partial
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from headrace.api.answering import Call, answer
+from headrace.api.exchange import Exchange
+from headrace.api.image_fetching import fetched
+from headrace.api.openai.responses.items import Item, messages_of
+from headrace.api.openai.responses.reply import ResponseReply, response_id_of
+from headrace.api.openai.responses.request import ResponseBody, parse_response, request_of
+from headrace.api.openai.responses.store import ResponseStore, Stored
+from headrace.api.route import Route, parsed
+from headrace.api.service_headers import Caller, caller_of
+from headrace.api.services import Services
+from headrace.core.errors import NotFoundError, quoted
+from headrace.core.generation import Message
+from headrace.text.unsupported import unsupported
+
+
+class _Output(msgspec.Struct):
+    output: list[Item]
+
+
+@dataclasses.dataclass
+class DeletedResponse:
+    id: str
+    object: str = "response"
+    deleted: bool = True
+
+
+def _output_of(response: bytes) -> list[Item]:
+    return msgspec.json.decode(response, type=_Output).output
+
+
+def _find_item(store: ResponseStore, caller: Caller, id: str, path: str) -> Item:
+    for item in _output_of(store.get(response_id_of(id), caller, path).body):
+        if item.id == id:
+            return item
+    raise NotFoundError(f"No stored response has the item {quoted(id)}.", path)
+
+
+def _parse(
+    store: ResponseStore, caller: Caller, data: bytes
+) -> tuple[ResponseBody, tuple[Message, ...]]:
+    body, earlier = parse_response(data), tuple[Message, ...]()
+    if body.previous_response_id is not None:
+        earlier = store.get(body.previous_response_id, caller, "previous_response_id").conversation
+    return body, (*earlier, *messages_of(body.items(), partial(_find_item, store, caller)))
+
+
+async def _create(services: Services, exchange: Exchange, data: bytes) -> None:
+    store, caller = services.responses, caller_of(exchange.header)
+    body, conversation = await parsed(partial(_parse, store, caller), data)
+    # Here, so that the images are stored, and a later turn sees the same ones.
+    async with exchange.watching_for_hang_up():
+        conversation = await fetched(conversation, services.settings.media_hosts)
+
+    def keep(id: str, response: bytes) -> None:
+        output = messages_of(_output_of(response), partial(_find_item, store, caller))
+        store.put(id, Stored(caller, response, (*conversation, *output)))
+
+    call = Call(body.model, (request_of(body, conversation),), bool(body.stream))
+    reply = ResponseReply(body, keep if store.keep_s and body.store is not False else None)
+    exchange.failure_events = reply.failure_events
+    await answer(services, exchange, call, reply)
+
+
+async def _count(services: Services, exchange: Exchange, data: bytes) -> None:
+    parse = partial(_parse, services.responses, caller_of(exchange.header))
+    body, conversation = await parsed(parse, data)
+    prompt = request_of(body, conversation).prompt
+    tokens = await services.language_model(body.model).tokenize(prompt)
+    counted = {"object": "response.input_tokens", "input_tokens": len(tokens)}
+    await exchange.respond(200, msgspec.json.encode(counted))
+
+
+CREATE = Route("Make a response", ResponseBody, _create, streams=True)
+COUNT_INPUT = Route("Count a response's input tokens", ResponseBody, _count)
+
+
+def stored_response_routes(store: ResponseStore) -> APIRouter:
+    router = APIRouter()
+
+    def find(id: str, request: Request) -> Stored:
+        return store.get(id, caller_of(dict(reversed(request.headers.raw)).get))
+
+    @router.get("/v1/responses/{id}", summary="Get a stored response")
+    async def get_response(id: str, request: Request) -> Response:
+        if request.query_params.get("stream", "false").lower() != "false":
+            raise unsupported("stream")
+        return Response(find(id, request).body, media_type="application/json")
+
+    @router.delete("/v1/responses/{id}", summary="Delete a stored response")
+    async def delete_response(id: str, request: Request) -> DeletedResponse:
+        find(id, request)
+        store.remove(id)
+        return DeletedResponse(id)
+
+    return router
