@@ -1,15 +1,21 @@
-"""Which runner a rank gets."""
+"""Which device a model runs on, and which runner a rank gets."""
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..contract.launch import Progress, StartError
+from .gpu import choose_device, rehearsing
 from .native import NotTunedError
+from .native.checkpoint import Checkpoint
+from .native.config import read_config
 from .native.runner import NativeRunner
-from .options import Options
+from .options import Options, parse_options
 from .parallel.shard import Shard
 from .runner import DeviceRunner, Runner
 
@@ -17,6 +23,29 @@ if TYPE_CHECKING:
     from .parallel.collective import Collective
 
 _INSTALL = "in Headrace's folder, run pip install '.[transformers]'"
+
+log = logging.getLogger(__name__)
+
+
+def settle_options(checkpoint: Path, given: Mapping[str, object]) -> Options:
+    """With the device chosen, and the defaults that go with it."""
+    asked = parse_options(given)
+    device = choose_device(asked.device)
+    if device == "cuda" and (reason := _not_for_gpu(checkpoint, asked)):
+        if asked.device:
+            raise StartError(f"device is cuda, but {reason}: set device to cpu, or use vLLM")
+        log.warning("running on the CPU, as %s", reason)
+        device = "cpu"
+    return replace(parse_options(given, on_gpu=device == "cuda"), device=device)
+
+
+def _not_for_gpu(checkpoint: Path, options: Options) -> str | None:
+    try:
+        read_config(checkpoint)
+        Checkpoint(checkpoint)
+    except NotTunedError as error:
+        return str(error)
+    return options.quantization and f"{options.quantization} is only for the CPU"
 
 
 def collective_of(rank: int, options: Options) -> Collective | None:
@@ -26,7 +55,8 @@ def collective_of(rank: int, options: Options) -> Collective | None:
         raise StartError(f"tensor_parallel_size needs torch: {_INSTALL}")
     from .parallel.collective import Collective
 
-    return Collective(Shard(rank, options.tensor_parallel_size), "cpu")
+    on_gpu = options.device == "cuda" and not rehearsing()
+    return Collective(Shard(rank, options.tensor_parallel_size), "cuda" if on_gpu else "cpu")
 
 
 def build_runner(
@@ -36,6 +66,10 @@ def build_runner(
     collective: Collective | None,
     progress: Progress,
 ) -> Runner | DeviceRunner:
+    if options.device == "cuda":
+        from .gpu.runner import GpuRunner
+
+        return GpuRunner(checkpoint, options, collective)
     max_lora_rank = options.max_lora_rank if options.enable_lora else 0
     try:
         return NativeRunner(

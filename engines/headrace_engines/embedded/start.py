@@ -1,24 +1,29 @@
 """From a worker's specification to a loaded engine."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from ..contract.launch import Progress, WorkerSpec
 from ..contract.machine import available_memory_bytes, usable_cores
-from ..contract.sizing import Demand, Sizes, cpu_room, plan_sizes
+from ..contract.sizing import Demand, Sizes, cpu_room, gpu_room, plan_sizes
 from .assembly import build_engine
-from .choice import build_runner, collective_of
+from .choice import build_runner, collective_of, settle_options
 from .engine import EmbeddedEngine
-from .options import Options, parse_options
+from .options import Options
 from .parallel.followers import Followers
 from .parallel.runner import ParallelDeviceRunner, ParallelRunner
 from .runner import DeviceRunner, Runner
+
+if TYPE_CHECKING:
+    from .gpu.runner import GpuRunner
 
 log = logging.getLogger(__name__)
 
 
 def start_engine(spec: WorkerSpec, progress: Progress) -> EmbeddedEngine:
-    options = parse_options(spec.options)
+    options = settle_options(Path(spec.checkpoint), spec.options)
     runner, sizes = load_runner(spec, options, progress)
     if options.max_model_len is None and sizes.max_model_len < runner.facts.max_positions:
         log.warning(
@@ -56,5 +61,11 @@ def _sizes(spec: WorkerSpec, options: Options, rank: Runner | DeviceRunner) -> S
         options.max_model_len,
         options.kv_cache_memory_bytes,
     )
+    if options.device == "cuda":
+        free_bytes, total_bytes = cast("GpuRunner", rank).device_memory()
+        room = gpu_room(total_bytes, options.gpu_memory_utilization)
+        # Others on the GPU may have left less than this model's part.
+        room = replace(room, available_bytes=min(room.available_bytes, free_bytes))
+        return plan_sizes(demand, room)
     available_bytes, share = available_memory_bytes() // together, spec.memory_share * together
     return plan_sizes(demand, cpu_room(available_bytes, share, options.tensor_parallel_size))

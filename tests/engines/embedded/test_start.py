@@ -8,7 +8,8 @@ import pytest
 from headrace_engines.contract.launch import StartError, WorkerSpec
 from headrace_engines.contract.sizing import Demand, Sizes, cpu_room, plan_sizes
 from headrace_engines.embedded import choice, start
-from headrace_engines.embedded.native import library
+from headrace_engines.embedded.native import NotTunedError, abi, library
+from headrace_engines.embedded.options import parse_options
 from tests.engines.driver import Driver
 from tests.tiny_models import save_tiny_model
 
@@ -33,6 +34,8 @@ def folder(tmp_path):
         ({"max_num_seqs": True}, "not true"),
         ({"max_model_len": 1.5}, "not 1.5"),
         ({"enable_prefix_caching": "no"}, "true or false"),
+        ({"gpu_memory_utilization": 1.5}, "above 0, and at most 1, not 1.5"),
+        ({"max_loras": 4, "max_cpu_loras": 2}, "max_cpu_loras must be at least max_loras, 4"),
         ({"max_model_len": 513}, "513, but the model has only 512"),
         ({"kv_cache_memory_bytes": 10}, "holds 0 tokens"),
         ({"kv_cache_memory_bytes": 20_000, "max_model_len": 64}, "32 tokens.* 64 needs 32768"),
@@ -79,6 +82,36 @@ def test_without_kernels_the_general_path_serves_or_its_extra_is_named(folder, m
     monkeypatch.setattr(choice, "find_spec", lambda _: None)
     with pytest.raises(StartError, match=r"could not be compiled.*\[transformers\]"):
         Driver(folder)
+
+
+def test_kernels_built_from_other_sources_are_not_used(monkeypatch):
+    monkeypatch.setattr(abi, "VERSION", abi.VERSION + 1)
+    with pytest.raises(NotTunedError, match="built from other sources"):
+        library.best_kernels(1)
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "cause"),
+    [
+        ({"quantization": "int8"}, {}, "int8 is only for the CPU"),
+        ({}, {"hidden_act": "gelu"}, "gelu"),
+    ],
+)
+def test_what_a_gpu_cannot_run_takes_the_cpu_unless_cuda_was_asked_for(
+    folder, monkeypatch, options, change, cause
+):
+    monkeypatch.setattr(choice, "choose_device", lambda _: "cuda")
+    on_gpu = choice.settle_options(folder, {})
+    assert (on_gpu.device, on_gpu.max_num_batched_tokens, on_gpu.enable_lora) == (
+        "cuda",
+        2048,
+        False,
+    )
+    file = folder / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | change))
+    assert choice.settle_options(folder, options) == replace(parse_options(options), device="cpu")
+    with pytest.raises(StartError, match=f"device is cuda, but .*{cause}"):
+        choice.settle_options(folder, options | {"device": "cuda"})
 
 
 def test_replicas_that_start_together_count_each_other(folder, monkeypatch):

@@ -3,6 +3,7 @@
 from ctypes import POINTER, Structure, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum
 
+VERSION = 1
 PADDING = 64
 SPAN_TOKENS = 6
 MAX_HEAD_DIM = 256

@@ -21,6 +21,8 @@ class Kernels:
 
     def __init__(self, file: Path, label: str, threads: int) -> None:
         library = ctypes.CDLL(str(file))
+        if getattr(library, "headrace_abi_version", int)() != abi.VERSION:
+            raise OSError("they were built from other sources: install Headrace again")
         library.headrace_start_pool.restype = c_void_p
         library.headrace_stop_pool.argtypes = (c_void_p,)
         library.headrace_pack.argtypes = (

@@ -6,6 +6,7 @@ import torch
 
 from headrace_engines.embedded.native.runner import NativeRunner
 from headrace_engines.embedded.runner import Chunk
+from tests.tiny_adapters import save_tiny_adapter
 from tests.tiny_models import save_tiny_model
 
 TOKENS = list(range(20, 61))
@@ -17,8 +18,8 @@ def tiny(tmp_path_factory):
     return folder, save_tiny_model(folder)
 
 
-def loaded(folder, dtype="bfloat16", quantization=None, threads=2, **kernels):
-    runner = NativeRunner(folder, dtype, quantization, threads, **kernels)
+def loaded(folder, dtype="bfloat16", quantization=None, threads=2, **options):
+    runner = NativeRunner(folder, dtype, quantization, threads, **options)
     runner.load(8, 64, 128, lambda *_: None)
     return runner
 
@@ -38,6 +39,16 @@ def test_logits_at_every_position_are_those_of_transformers(
     folder, model = tiny
     expected = model(torch.tensor([TOKENS])).logits[0].detach().numpy()
     logits = tail(loaded(folder, dtype, quantization, find_kernels=lambda _: kernels), 0)
+    assert np.linalg.norm(logits - expected) < error * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-5), ("bfloat16", 0.04)])
+def test_an_adapter_has_the_logits_of_peft(tiny, kernels, tmp_path, dtype, error):
+    folder, model = tiny
+    expected = save_tiny_adapter(tmp_path, model)(torch.tensor([TOKENS])).logits[0].detach().numpy()
+    runner = loaded(folder, dtype, max_lora_rank=4, find_kernels=lambda _: kernels)
+    runner.add_adapter("a", tmp_path)
+    logits = runner.forward([Chunk(0, TOKENS, 0, [0, 1, 2], len(TOKENS), "a")])
     assert np.linalg.norm(logits - expected) < error * np.linalg.norm(expected)
 
 

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Raise it with any change to this file: in a checkout, the libraries can be older than the Python.
+constexpr int ABI_VERSION = 1;
 constexpr int PADDING = 64;
 constexpr int BLOCK_SIZE = 16;
 constexpr int SPAN_TOKENS = 6;

@@ -6,6 +6,8 @@
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
+EXPORT int headrace_abi_version() { return ABI_VERSION; }
+
 EXPORT int headrace_lanes() { return LANES; }
 
 EXPORT Pool* headrace_start_pool(int threads) {
