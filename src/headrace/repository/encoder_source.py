@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
-from headrace.core.protos.model_config_pb2 import ModelConfig
+from headrace.core.protos.model_config_pb2 import ModelConfig, ModelInstanceGroup
 from headrace.repository.encoder_layout import HUGGINGFACE, is_encoder
 from headrace.repository.hub_cache import SAFETENSORS, TORCH_WEIGHTS, Needs
 from headrace.repository.layout import Source
@@ -14,6 +14,11 @@ from headrace.repository.source import HubModel, ModelSource
 from headrace.repository.tensor_layout import TensorSource
 from headrace_engines.contract.launch import Progress
 
+_KINDS = {
+    "auto": ModelInstanceGroup.KIND_AUTO,
+    "cpu": ModelInstanceGroup.KIND_CPU,
+    "cuda": ModelInstanceGroup.KIND_GPU,
+}
 _PARAMETERS = {
     "dtype": "dtype",
     "max_model_len": "max_length",
@@ -24,9 +29,7 @@ _PARAMETERS = {
 async def settled(source: Source, progress: Progress) -> Source:
     """Raises OperatorError. It does not wait, unless there is something to download."""
     if isinstance(source, ModelSource) and source.may_be_encoder:
-        folder = await fetch_outline(source.location)
-        if folder is not None and is_encoder(folder):
-            source = _as_tensor_model(source, folder)
+        source = await outlined(source)
     if isinstance(source, TensorSource) and source.hub_model is not None:
         with_code = "trust_remote_code" in source.config_file.config.parameters
         needs = Needs((SAFETENSORS, TORCH_WEIGHTS), with_code, is_encoder=True)
@@ -35,14 +38,25 @@ async def settled(source: Source, progress: Progress) -> Source:
     return source
 
 
+async def outlined(source: ModelSource | TensorSource) -> ModelSource | TensorSource:
+    """Settled as far as it can be without its weights. Raises OperatorError."""
+    if isinstance(source, ModelSource):
+        folder = await fetch_outline(source.location)
+        if source.may_be_encoder and folder is not None and is_encoder(folder):
+            return _as_tensor_model(source, folder)
+    return source
+
+
 def _as_tensor_model(source: ModelSource, folder: Path) -> TensorSource:
     (group,) = source.groups
     config = ModelConfig()
-    config.instance_group.add(name=HUGGINGFACE, count=group.instances[0].count)
+    instances = config.instance_group.add(name=HUGGINGFACE, count=group.instances[0].count)
     texts = {"tokenizer": source.tokenizer, "chat_template": source.chat_template}
     for name, value in {**group.options, **texts}.items():
         if name == "max_num_seqs":
             config.max_batch_size = min(int(str(value)), 2**31 - 1)
+        elif name == "device" and str(value) in _KINDS:
+            instances.kind = _KINDS[str(value)]
         elif name in _PARAMETERS:
             config.parameters[_PARAMETERS[name]].string_value = str(value)
         elif value is not None:

@@ -15,7 +15,9 @@ from headrace.repository.tensor_instances import has_gpu_build, instances_of, wi
 from headrace.repository.tensor_layout import TensorSource
 from headrace.workers.hardware import Machine
 from headrace_backends.contract.kinds import BACKENDS
+from headrace_engines.contract.launch import StartError
 from headrace_engines.contract.shards import rank_fault
+from headrace_engines.contract.sizing import Room, plan_sizes
 from headrace_engines.contract.weights import weight_bytes
 
 Gpus = tuple[int, ...]
@@ -63,6 +65,7 @@ def language_needs(source: ModelSource, outline: Outline, machine: Machine) -> l
         _refuse_heads(group, outline)
         why_cpu = _why_on_cpu(group, outline, machine)
         footprint = footprint_of(group, outline, on_gpu=why_cpu is None)
+        _refuse_sizes(footprint)
         ranks = ranks_of(group.options)
         for instances in _at_most(group):
             wants_gpu = instances.kind == "gpu" or group.options.get("device") == "cuda"
@@ -102,6 +105,15 @@ def _refuse_heads(group: WorkerGroup, outline: Outline) -> None:
     is_sure = outline.is_llama or shape.heads % ranks
     if is_sure and (fault := rank_fault(shape.heads, shape.kv_heads, ranks)):
         raise OperatorError(fault)
+
+
+def _refuse_sizes(footprint: Footprint) -> None:
+    """Those that no amount of memory would mend."""
+    if footprint.is_exact and footprint.demand is not None:
+        try:
+            plan_sizes(footprint.demand, Room(footprint.floor_bytes, 0, 0))
+        except StartError as error:
+            raise OperatorError(str(error)) from None
 
 
 def _why_on_cpu(group: WorkerGroup, outline: Outline, machine: Machine) -> str | None:

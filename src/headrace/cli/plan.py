@@ -1,0 +1,87 @@
+"""`headrace plan`: where the workers would go and how much they could hold, with nothing loaded."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from headrace.cli.engine_flags import CARRIER, unknown_flag
+from headrace.cli.flag_groups import with_flag_groups
+from headrace.cli.flags import flag, size_flag
+from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
+from headrace.cli.terminal_text import printable
+from headrace.core.errors import OperatorError
+from headrace.repository.source import EMBEDDED
+
+
+@with_flag_groups(one_model=ModelFlags)
+def plan(
+    context: typer.Context,
+    model: Annotated[
+        str | None, typer.Argument(metavar="MODEL", help="A hub name or a checkpoint's folder.")
+    ] = None,
+    model_repository: Annotated[
+        list[Path] | None,
+        flag("model-repository", "Plan its models. Repeatable.", "model-store", metavar="DIR"),
+    ] = None,
+    machine: Annotated[
+        str | None,
+        flag("machine", "Another than this one: GPUs such as 8x80G, or a file.", metavar="TEXT"),
+    ] = None,
+    stream_tokens: Annotated[
+        int, size_flag("stream-tokens", "Prompt and answer of the streams that are counted.")
+    ] = 2048,
+    *,
+    one_model: ModelFlags,
+    engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
+) -> None:
+    """Print each worker's GPUs or cores, its KV cache and the streams that fit in it.
+
+    It takes MODEL's flags as `serve` does. Nothing is loaded, and no weights are downloaded. The
+    exit status is 1 if a model cannot be placed.
+    """
+    # Imported late, so that the other commands are quick to start.
+    from headrace.cli.plan_report import report
+    from headrace.repository.encoder_source import outlined
+    from headrace.repository.layout import Reading
+    from headrace.repository.placement import planner
+    from headrace.repository.placement.description import described_machine
+    from headrace.repository.store import Store
+    from headrace.repository.tensor_layout import EnsembleSource
+    from headrace.workers.devices import this_machine
+
+    if engine_flags and (model is None or one_model.engine_name == EMBEDDED):
+        known = [name for option in context.command.params for name in option.opts]
+        raise unknown_flag(engine_flags[0], known)
+    if (model is None) == (not model_repository):
+        raise OperatorError("give either MODEL, a hub name or a folder, or --model-repository DIR")
+    target = this_machine() if machine is None else described_machine(machine)
+    if model is None or (os.path.isdir(model) and not Path(model, "config.json").exists()):  # noqa: PTH112
+        refuse_flags_for_one_model(context.params)
+        store = Store(model_repository or [Path(model or "")])
+        folders = store.scan(may_be_empty=False)
+        readings = {name: store.read(name, places) for name, places in folders.items()}
+    else:
+        given = one_model.source(model, engine_flags or ())
+        readings = {given.name: Reading([given])}
+
+    faults = [f"{name}: {fault}" for name, each in readings.items() for fault in each.faults]
+    models = []
+    for source in (source for reading in readings.values() for source in reading.sources):
+        try:
+            if not isinstance(source, EnsembleSource):
+                models.append(planner.Model.of(asyncio.run(outlined(source))))
+        except OperatorError as error:
+            faults.append(f"{source.name}: {error}")
+    placed = []
+    for each, outcome in zip(models, planner.plan(target, models), strict=True):
+        if isinstance(outcome, OperatorError):
+            faults.append(f"{each.source.name}: {outcome}")
+        else:
+            placed.append((each.source, outcome))
+    lines = [*report(target, placed, stream_tokens), *(f"error: {fault}" for fault in faults)]
+    print(printable("\n".join(lines).rstrip()))
+    if faults:
+        raise typer.Exit(1)
