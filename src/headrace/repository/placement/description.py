@@ -61,7 +61,7 @@ def _machine(description: _Description) -> Machine:
             raise OperatorError(f"a machine may have {_MAX_GPUS} GPUs, not {members.stop}")
         if group.numa_node >= node_count:
             raise OperatorError(
-                f"numa_node is {group.numa_node}, but they count from 0 and numa_nodes is {node_count}"
+                f"numa_node is {group.numa_node}, but numa_nodes allows 0 to {node_count - 1}"
             )
         gpus += [Gpu(str(at), "GPU", _bytes(group.memory), node=group.numa_node) for at in members]
         pairs = itertools.combinations(members if group.nvlink else (), 2)

@@ -16,7 +16,7 @@ from headrace.repository.tensor_layout import TensorSource
 from headrace.workers.hardware import Machine
 from headrace_backends.contract.kinds import BACKENDS
 from headrace_engines.contract.launch import StartError
-from headrace_engines.contract.shards import rank_fault
+from headrace_engines.contract.shards import rank_counts, rank_fault
 from headrace_engines.contract.sizing import Room, plan_sizes
 from headrace_engines.contract.weights import weight_bytes
 
@@ -43,6 +43,13 @@ class Need:
 
     former_gpus: Gpus = ()
     """Of the worker whose place it takes."""
+
+
+class HeadsError(OperatorError):
+    def __init__(self, message: str, counts: list[int]) -> None:
+        super().__init__(message)
+        self.counts = counts
+        """Of ranks, that would divide them."""
 
 
 def tensor_needs(source: TensorSource, machine: Machine) -> list[Need]:
@@ -104,7 +111,7 @@ def _refuse_heads(group: WorkerGroup, outline: Outline) -> None:
     # Other families share their keys and values in ways of their own.
     is_sure = outline.is_llama or shape.heads % ranks
     if is_sure and (fault := rank_fault(shape.heads, shape.kv_heads, ranks)):
-        raise OperatorError(fault)
+        raise HeadsError(fault, rank_counts(shape.heads, shape.kv_heads))
 
 
 def _refuse_sizes(footprint: Footprint) -> None:

@@ -3,12 +3,12 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace.core.errors import OperatorError
 from headrace.repository.placement.footprint import CACHE_BYTES, UTILIZATION, count_of
-from headrace.repository.placement.needs import Gpus, Need, language_needs, tensor_needs
+from headrace.repository.placement.needs import Gpus, HeadsError, Need, language_needs, tensor_needs
 from headrace.repository.placement.outline import Outline, outline_of
 from headrace.repository.placement.place import MisfitError, Placement, place
 from headrace.repository.source import EMBEDDED, Instances, ModelSource
@@ -20,6 +20,7 @@ Outcome = list[Placement] | OperatorError
 _Change = Mapping[str, object]
 """Options, with None for one to remove, and "replicas"."""
 
+_RANKS = "tensor_parallel_size"
 _REMEDIES_SHOWN = 3
 _LEAST_CONTEXT_SUGGESTED = 1024
 
@@ -83,6 +84,12 @@ def plan(
     outcomes.update(zip(wanted, placed, strict=True))
     for at, misfit in misfits.items():
         outcomes[at] = OperatorError(f"{misfit}; {_advice(machine, models[at], misfit, fits)}")
+    for at, error in outcomes.items():
+        if isinstance(error, HeadsError):
+            counts = [n for n in error.counts if fits(_changed(models[at], {_RANKS: n}))]
+            if 0 < len(counts) < len(error.counts):
+                fitting = ", ".join(map(str, counts))
+                outcomes[at] = OperatorError(f"{error}; on this machine it fits with {fitting}")
     return [outcomes[at] for at in range(len(models))]
 
 
@@ -92,15 +99,17 @@ def _advice(
     def works(change: _Change) -> bool:
         return fits(_changed(model, change))
 
-    found: list[_Change] = []
-    for change in _changes(machine, model, misfit.need):
-        is_known = any(known.items() <= change.items() for known in found)
-        shorter = ({**change, "max_model_len": each} for each in _contexts(model, misfit.need))
-        if not is_known and (best := next(filter(works, (change, *shorter)), None)):
-            # Of the values of one option, only the first that works is worth telling.
-            found += [best] * all(known.keys() != best.keys() for known in found)
-        if len(found) == _REMEDIES_SHOWN:
-            break
+    def working(changes: Iterable[_Change]) -> Iterator[_Change]:
+        told = []
+        for change in changes:
+            shorter = ({**change, "max_model_len": each} for each in _contexts(model, misfit.need))
+            # Of one option's values only the first is worth telling, and no needless change is.
+            tried = (each for each in (change, *shorter) if not any(k <= each.keys() for k in told))
+            if best := next(filter(works, tried), None):
+                told.append(best.keys())
+                yield best
+
+    found = itertools.islice(working(_changes(machine, model, misfit.need)), _REMEDIES_SHOWN)
     ways = [" and ".join(map(_setting_text, change.items())) for change in found]
     advice = [f"it would fit with {', or with '.join(ways)}"] if ways else []
     if others := ", ".join(misfit.in_the_way):
@@ -112,7 +121,7 @@ def _changes(machine: Machine, model: Model, need: Need) -> Iterator[_Change]:
     """The least drastic first."""
     assert need.group is not None
     options, shape, is_on_gpu = need.group.options, model.outline.shape, need.gpus != ()
-    ranks = count_of(options, "tensor_parallel_size") or 1
+    ranks = count_of(options, _RANKS) or 1
     replicas = need.group.max_replicas or sum(each.count for each in need.group.instances)
     singles: list[_Change] = [
         {name: None} for name in (CACHE_BYTES, UTILIZATION) if name in options
@@ -121,13 +130,13 @@ def _changes(machine: Machine, model: Model, need: Need) -> Iterator[_Change]:
         counts = rank_counts(shape.heads, shape.kv_heads) if shape else [1]
         counts = [count for count in counts if count <= len(machine.gpus) and count != ranks]
         counts.sort(key=lambda count: abs(math.log(count / ranks)))
-        singles += [{"tensor_parallel_size": count} for count in counts]
+        singles += [{_RANKS: count} for count in counts]
         singles += [{"pipeline_parallel_size": None}] * (need.ranks > ranks)
     fewer = {replicas - 1, replicas // 2, len(machine.gpus) // need.ranks, 1}
     singles += [
         {"replicas": count} for count in sorted(fewer, reverse=True) if 0 < count < replicas
     ]
-    singles.append({"dtype": "bfloat16"})
+    singles += [{"dtype": "bfloat16"}] * (model.outline.is_float32 or "dtype" in options)
     if need.group.engine == EMBEDDED:
         singles += [{"device": "cpu"}] * is_on_gpu
         singles += [{"quantization": "int8"}] * (model.outline.is_llama and not is_on_gpu)
