@@ -67,10 +67,11 @@ def plan(
 
     def fits(model: Model) -> bool:
         try:
-            place(machine, [*wanted.values(), model.needs(machine)], taken, one_replica=one_replica)
+            needs = [*wanted.values(), model.needs(machine)]
+            trial = place(machine, needs, taken, one_replica=one_replica)[-1]
         except OperatorError:
             return False
-        return True
+        return all(_is_roomy(machine, each) for each in trial)
 
     misfits: dict[int, MisfitError] = {}
     while True:
@@ -91,6 +92,14 @@ def plan(
                 fitting = ", ".join(map(str, counts))
                 outcomes[at] = OperatorError(f"{error}; on this machine it fits with {fitting}")
     return [outcomes[at] for at in range(len(models))]
+
+
+def _is_roomy(machine: Machine, placement: Placement) -> bool:
+    """A setting is offered only if it will do, not if it merely cannot be ruled out."""
+    footprint = placement.need.footprint
+    if footprint.is_exact or placement.utilization is None:
+        return True
+    return all(placement.bytes_on(machine, gpu) >= footprint.least_bytes for gpu in placement.gpus)
 
 
 def _advice(
