@@ -11,6 +11,7 @@ from headrace.cli.chat import chat
 from headrace.cli.check import check
 from headrace.cli.engines import engines
 from headrace.cli.log_output import log_last_words, log_to_stderr
+from headrace.cli.plan import plan
 from headrace.cli.serve import serve
 from headrace.core.errors import OperatorError
 
@@ -21,6 +22,7 @@ app = typer.Typer(
 )
 app.command()(serve)
 app.command(context_settings={"ignore_unknown_options": True})(check)
+app.command()(plan)
 app.command()(chat)
 app.add_typer(engines, name="engines")
 
@@ -45,8 +47,8 @@ def main() -> NoReturn:
     command: Any = typer.main.get_command(app)
     arguments = sys.argv[1:] or ["--help"]
     try:
-        if arguments[0] == "serve":
-            arguments = for_parser(arguments, command.commands["serve"])
+        if arguments[0] in ("serve", "plan", "worker"):
+            arguments = for_parser(arguments, command.commands[arguments[0]])
         sys.exit(command.main(arguments, "headrace", standalone_mode=False))
     except (OperatorError, OSError) as error:
         _fail(str(error), 1)
