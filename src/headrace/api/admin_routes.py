@@ -7,8 +7,9 @@ from fastapi import APIRouter, Request, Response
 
 from headrace.api.exchange import read_body
 from headrace.core import json_body
-from headrace.fleet.supervisor import State, Supervisor
+from headrace.fleet.replica import Replica, State
 from headrace.repository.catalog import Catalog
+from headrace_engines.contract.launch import Role
 
 ADMIN_PREFIX = "/admin/"
 
@@ -20,10 +21,12 @@ _MAX_BODY_BYTES = 4096
 class WorkerStatus:
     name: str
     engine: str
+    role: Role
     state: State
+    host: str | None
     pid: int
     cores: list[int]
-    gpus: list[int] | None
+    gpus: list[str] | None
     streams: int
     used_blocks: int
     total_blocks: int
@@ -36,6 +39,7 @@ class WorkerList:
 
 class _NewWorker(msgspec.Struct, forbid_unknown_fields=True):
     engine: str | None = None
+    role: Role | None = None
 
 
 class _WorkerChange(msgspec.Struct, forbid_unknown_fields=True):
@@ -47,12 +51,12 @@ def admin_routes(catalog: Catalog) -> APIRouter:
 
     @router.get(_WORKERS, summary="List a model's workers")
     async def list_workers(model: str) -> WorkerList:
-        return WorkerList(list(map(_status, catalog.get(model).replicas.supervisors.values())))
+        return WorkerList(list(map(_status, catalog.get(model).replicas.everyone)))
 
     @router.post(_WORKERS, status_code=201, summary="Add a worker, and wait until it is ready")
     async def add_worker(model: str, request: Request) -> WorkerStatus:
         wanted = json_body.convert(await _document(request), _NewWorker)
-        return _status(await catalog.get(model).replicas.add(wanted.engine))
+        return _status(await catalog.get(model).replicas.add(wanted.engine, wanted.role))
 
     @router.patch(_WORKERS + "/{worker}", summary="Drain a worker, or put it back into service")
     async def change_worker(model: str, worker: str, request: Request) -> WorkerStatus:
@@ -72,15 +76,17 @@ async def _document(request: Request) -> dict[str, object]:
     return json_body.parse_object(body or b"{}")
 
 
-def _status(supervisor: Supervisor) -> WorkerStatus:
-    plan, worker = supervisor.plan, supervisor.worker
+def _status(replica: Replica) -> WorkerStatus:
+    where, worker = replica.whereabouts, replica.worker
     return WorkerStatus(
-        name=supervisor.name,
-        engine=plan.engine,
-        state=supervisor.state,
-        pid=supervisor.process.pid,
-        cores=list(plan.cores),
-        gpus=None if plan.gpus is None else list(plan.gpus),
+        name=replica.name,
+        engine=replica.engine,
+        role=replica.role,
+        state=replica.state,
+        host=where.host,
+        pid=where.pid,
+        cores=list(where.cores),
+        gpus=None if where.gpus is None else list(where.gpus),
         streams=len(worker.streams) if worker else 0,
         used_blocks=worker.reported.used_blocks if worker else 0,
         total_blocks=worker.total_blocks if worker else 0,

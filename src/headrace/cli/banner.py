@@ -21,6 +21,10 @@ def banner(
     wanted = [entry for entry in catalog.entries.values() if entry.is_required]
     loaded = sum(bool(entry.serving) for entry in wanted)
     state = "is ready" if loaded == len(wanted) else f"is up, with {loaded} of {len(wanted)} models"
+    if loaded == len(wanted) and not all(
+        each.is_ready for each in catalog.language_models.values()
+    ):
+        state = "is up"
     lines = ["", f"Headrace {state} (loading took {load_s:.1f} s).", ""]
     for model in catalog.served():
         if isinstance(model, ServedLanguageModel):
@@ -42,8 +46,11 @@ def banner(
 
 
 def _language_lines(name: str, model: LanguageModel) -> list[str]:
-    lines = [f"  Model     {name}", f"  Context   {model.description.max_model_len:,} tokens"]
-    for worker in (each.worker for each in model.replicas.supervisors.values() if each.worker):
+    lines = [f"  Model     {name}"]
+    if not model.is_ready:
+        return [*lines, "            It waits for a `headrace worker` to join."]
+    lines.append(f"  Context   {model.description.max_model_len:,} tokens")
+    for worker in (each.worker for each in model.replicas.everyone if each.worker):
         facts = worker.link.description
         lines += [
             f"  Worker    {worker.name}: {facts.compute_path}",
@@ -78,7 +85,9 @@ def _curl(name: str, model: LanguageModel, http_url: str, needs_key: bool) -> st
         path, body["messages"] = "chat/completions", [{"role": "user", "content": "Hello!"}]
     else:
         path, body["prompt"] = "completions", "Once upon a time"
-    body["max_tokens"] = max(1, min(_EXAMPLE_TOKENS, model.description.max_model_len // 4))
+    body["max_tokens"] = min(
+        _EXAMPLE_TOKENS, model.description.max_model_len // 4 or _EXAMPLE_TOKENS
+    )
     parts = [
         f"curl {shlex.quote(f'{http_url}/v1/{path}')} -H 'Content-Type: application/json'",
         *([_KEY_OPTION] if needs_key else []),

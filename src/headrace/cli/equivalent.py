@@ -8,7 +8,7 @@ from typing import Any
 from headrace.cli.triton_flags import TritonFlags
 
 # Keys are never printed, and belong in variables.
-_NOT_COPIED = ("model", "model_repository", "engine_flags", "api_key", "admin_key")
+_NOT_COPIED = ("model", "model_repository", "engine_flags", "api_key", "admin_key", "join_secret")
 _ADDRESSES = ("--host=", "--http-address=", "--grpc-address=", "--metrics-address=")
 _CONTROL = ("--model-control-mode=", "--load-model=", "--repository-poll-secs=")
 

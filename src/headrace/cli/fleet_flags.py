@@ -28,6 +28,9 @@ class FleetFlags:
         int,
         flag("stall-timeout-secs", "A busy worker with no progress is replaced.", min=1, max=10**9),
     ] = 120
+    scale_down_secs: Annotated[
+        float, flag("scale-down-secs", "A spare replica is kept this long.", min=0, max=10**9)
+    ] = 300
 
     def settings(self) -> "FleetSettings":
         from headrace.fleet.settings import FleetSettings  # late, as in `serve`
@@ -39,4 +42,5 @@ class FleetFlags:
             self.stall_timeout_secs,
             None if deadline_ms is None else deadline_ms / 1000,
             self.split_prefill_tokens,
+            self.scale_down_secs,
         )

@@ -10,6 +10,7 @@ import typer
 
 from headrace.access.api_key import ApiKey
 from headrace.cli.api_flags import ApiFlags
+from headrace.cli.cluster_flags import ClusterFlags
 from headrace.cli.control_flags import ControlFlags
 from headrace.cli.engine_flags import CARRIER, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
@@ -24,7 +25,13 @@ from headrace.repository.source import EMBEDDED
 log = logging.getLogger(__name__)
 
 
-@with_flag_groups(api_flags=ApiFlags, control=ControlFlags, fleet=FleetFlags, one_model=ModelFlags)
+@with_flag_groups(
+    api_flags=ApiFlags,
+    control=ControlFlags,
+    fleet=FleetFlags,
+    hosts=ClusterFlags,
+    one_model=ModelFlags,
+)
 def serve(
     context: typer.Context,
     model: Annotated[
@@ -61,6 +68,7 @@ def serve(
     api_flags: ApiFlags,
     control: ControlFlags,
     fleet: FleetFlags,
+    hosts: ClusterFlags,
     one_model: ModelFlags,
     engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
 ) -> None:
@@ -92,7 +100,10 @@ def serve(
     admin = None if admin_key is None else ApiKey(admin_key, "--admin-key")
     interpreters = parse_interpreters(engine_python or ())
     ports = {"http": http_port, "grpc": grpc_port, "metrics": metrics_port}
-    with listeners(host, ports, triton, key is not None or allow_unauthenticated) as sockets:
+    with (
+        listeners(host, ports, triton, key is not None or allow_unauthenticated) as sockets,
+        hosts.bound(host) as cluster,
+    ):
         # Imported late, so that --help, a mistake in the flags and `headrace chat` are quick.
         from headrace.api.settings import ApiSettings
         from headrace.cli import triton_settings
@@ -125,6 +136,7 @@ def serve(
             ),
             cache_bytes=triton.cache_bytes,
             rate_limits=triton.rate_limits,
+            cluster=cluster,
             tracer=triton_settings.tracer_of(triton),
         )
         settings = ServerSettings(

@@ -69,10 +69,13 @@ class Server:
         uvloop.run(self._run())
 
     async def _run(self) -> None:
-        loop, settings = asyncio.get_running_loop(), self._settings
         for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, self._on_signal, number)
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
+        async with self._settings.loading.cluster.open():
+            await self._serve()
 
+    async def _serve(self) -> None:
+        settings = self._settings
         models = asyncio.create_task(self._keep_models())
         try:
             # Lets the first worker be launched, which then loads while the front ends are imported.
@@ -110,6 +113,7 @@ class Server:
         began, settings = time.monotonic(), self._settings
         try:
             await self._control.start(self._given)
+            settings.loading.cluster.note_loaded(True)
             await self._is_listening.wait()
             # A full collection over all that start-up made would stall every stream.
             gc.freeze()
@@ -124,6 +128,7 @@ class Server:
                 self._control.poll if settings.control.mode == "poll" else asyncio.Event().wait
             )()
         finally:
+            settings.loading.cluster.note_loaded(False)
             await self._control.stop()
 
 

@@ -3,9 +3,8 @@
 import asyncio
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
-from types import TracebackType
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 from headrace.core.errors import (
@@ -16,91 +15,143 @@ from headrace.core.errors import (
     UnknownWorkerError,
     quoted,
 )
-from headrace.fleet.supervisor import Supervisor, Surroundings
+from headrace.fleet.joined import JoinedReplica
+from headrace.fleet.replica import Replica, Surroundings
+from headrace.fleet.supervisor import Supervisor
 from headrace.workers.process import WorkerPlan
+from headrace_engines.contract.launch import Role
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """Room for a worker of the server's own."""
+
+    engine: str
+    role: Role
+    launch: Callable[[str, bool], Replica]
+    """From its name, and whether the others have already taken their memory."""
+
+    can_scale: bool = False
+    is_spare: bool = False
+    """It is filled only under load."""
+
+    @classmethod
+    def here(cls, plan: WorkerPlan, around: Surroundings) -> Self:
+        return cls(
+            plan.engine,
+            plan.role,
+            lambda name, alone: Supervisor(name, replace(plan, alone=alone), around),
+        )
 
 
 class Replicas:
-    """Entering launches the first workers without waiting for them. Leaving ends all streams."""
+    """Leaving ends all streams, and the server's own workers."""
 
-    def __init__(
-        self, plans: Sequence[WorkerPlan], surroundings: Surroundings, *, only_first: bool = False
-    ) -> None:
-        """With `only_first`, the other plans wait for `add`."""
-        self.supervisors: dict[str, Supervisor] = {}
-        self._plans = plans
-        self._at_first = [replace(plans[0], alone=True)] if only_first else plans
-        self._surroundings = surroundings
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+        self.own: dict[Replica, Slot] = {}
+        self.guests: dict[str, JoinedReplica] = {}
+        """Those that came by themselves, by name."""
+        self.slots: Sequence[Slot] = ()
         self._numbers: dict[str, itertools.count[int]] = defaultdict(itertools.count)
 
     async def __aenter__(self) -> Self:
-        try:
-            for plan in self._at_first:
-                self._launch(plan)
-        except OperatorError:
-            await self._stop_all()
-            raise
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        await self._stop_all()
+    async def __aexit__(self, *_: object) -> None:
+        self.surroundings.scheduler.shut_down("The server is shutting down.")
+        await asyncio.gather(*map(self._stop, self.everyone))
+
+    @property
+    def everyone(self) -> list[Replica]:
+        return [*self.own, *self.guests.values()]
+
+    @property
+    def supervisors(self) -> dict[str, Replica]:
+        return {each.name: each for each in self.own}
+
+    @property
+    def pids(self) -> list[int]:
+        return [each.whereabouts.pid for each in self.own]
 
     @property
     def missing(self) -> int:
-        return max(len(self._plans) - len(self.supervisors), 0)
+        return max(sum(not slot.is_spare for slot in self.slots) - len(self.own), 0)
+
+    def launch(self, slots: Sequence[Slot], *, only_first: bool = False) -> None:
+        """Does not wait. With `only_first`, the other slots wait for `add`."""
+        self.slots = slots
+        for slot in slots[:1] if only_first else slots:
+            if not slot.is_spare:
+                self._launch(slot, alone=only_first)
+
+    def new_name(self, engine: str, role: Role) -> str:
+        kind = f"{engine}-prefill" if role == "prefill" else engine
+        return f"{kind}-{next(self._numbers[kind])}"
 
     async def wait_until_ready(self) -> None:
         """Raises the reason of the first worker that cannot start."""
-        await asyncio.gather(*(each.wait_until_ready() for each in self.supervisors.values()))
+        await asyncio.gather(*(each.wait_until_ready() for each in self.own))
 
-    async def add(self, engine: str | None = None) -> Supervisor:
-        """Starts a worker like one of the first, in the place that the fewest now share."""
-        plans = [plan for plan in self._plans if engine in (None, plan.engine)]
-        if not plans:
-            raise InvalidRequestError(f"The model has no {quoted(engine or '')} workers.", "engine")
-        taken = [supervisor.plan for supervisor in self.supervisors.values()]
-        supervisor = self._launch(replace(min(plans, key=taken.count), alone=True))
+    async def add(self, engine: str | None = None, role: str | None = None) -> Replica:
+        slots = [
+            slot
+            for slot in self.slots
+            if engine in (None, slot.engine) and role in (None, slot.role)
+        ]
+        if not slots:
+            kind = quoted(" ".join(filter(None, (engine, role)))) if self.slots else "own"
+            raise InvalidRequestError(f"The model has no {kind} workers.", "engine")
+        return await self.fill(slots)
+
+    async def fill(self, slots: Sequence[Slot]) -> Replica:
+        """Starts a worker in the one of these that the fewest now share."""
+        taken = list(self.own.values())
         try:
-            await supervisor.wait_until_ready()
+            slot = min(slots, key=lambda each: (taken.count(each), each.is_spare))
+            replica = self._launch(slot, alone=True)
+            try:
+                await replica.wait_until_ready()
+            except OperatorError:
+                await self._stop(replica)
+                raise
         except OperatorError as error:
-            await self._stop(supervisor)
             raise InternalError("The new worker cannot start.", str(error)) from None
-        return supervisor
+        return replica
 
-    def set_draining(self, name: str, draining: bool) -> Supervisor:
-        if (supervisor := self.supervisors.get(name)) is None:
-            known = ", ".join(self.supervisors)
+    def set_draining(self, name: str, draining: bool) -> Replica:
+        named = {each.name: each for each in self.everyone}
+        if (replica := named.pop(name, None)) is None:
+            known = ", ".join(named) or "none"
             raise UnknownWorkerError(f"There is no worker {quoted(name)}. The model has {known}.")
-        others = (each for each in self.supervisors.values() if each is not supervisor)
-        if draining and all(other.is_draining or other.state == "failing" for other in others):
+        is_needed = replica.role != "prefill" and replica.state != "lost"
+        if draining and is_needed and not any(other.will_answer for other in named.values()):
             raise ConflictError(
                 f"{name} is the last worker that takes requests: add another first."
             )
-        supervisor.set_draining(draining)
-        return supervisor
+        replica.set_draining(draining)
+        return replica
 
     async def remove(self, name: str) -> None:
         """Lets the worker finish its streams first."""
-        supervisor = self.set_draining(name, True)
-        await supervisor.wait_until_empty()
-        if not supervisor.is_draining:
+        replica = self.set_draining(name, True)
+        await replica.wait_until_drained()
+        if not replica.is_draining:
             raise ConflictError(f"{name} was put back into service while it drained.")
-        await self._stop(supervisor)
+        guest = self.guests.get(name)
+        await self._stop(replica)
+        if guest is not None:
+            guest.dismiss()
 
-    def _launch(self, plan: WorkerPlan) -> Supervisor:
-        name = f"{plan.engine}-{next(self._numbers[plan.engine])}"
-        self.supervisors[name] = Supervisor(name, plan, self._surroundings)
-        return self.supervisors[name]
+    async def remove_one(self) -> None:
+        """Of its own. The last to stay is one that answers."""
+        await self.remove(min(self.own, key=lambda each: each.will_answer).name)
 
-    async def _stop(self, supervisor: Supervisor) -> None:
-        self.supervisors.pop(supervisor.name, None)
-        await supervisor.stop()
+    def _launch(self, slot: Slot, *, alone: bool) -> Replica:
+        replica = slot.launch(self.new_name(slot.engine, slot.role), alone)
+        self.own[replica] = slot
+        return replica
 
-    async def _stop_all(self) -> None:
-        self._surroundings.scheduler.shut_down("The server is shutting down.")
-        await asyncio.gather(*map(self._stop, list(self.supervisors.values())))
+    async def _stop(self, replica: Replica) -> None:
+        self.own.pop(replica, None)
+        await replica.stop()

@@ -21,3 +21,5 @@ class FleetSettings:
     default_deadline_s: float | None
     split_tokens: int
     """A prompt with this many uncached tokens goes to a prefill worker, if there is one."""
+
+    scale_down_s: float

@@ -1,4 +1,4 @@
-"""Brings one model from its source into service."""
+"""Gets a model's files, and a place for its workers on this machine."""
 
 import asyncio
 import concurrent.futures
@@ -9,11 +9,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from headrace.core.errors import OperatorError
-from headrace.fleet.replicas import Replicas
-from headrace.fleet.scheduler import FleetScheduler
-from headrace.fleet.settings import ROUTERS, FleetSettings
-from headrace.fleet.supervisor import Surroundings
-from headrace.repository.adapter_loading import load_first_adapters
 from headrace.repository.hub_cache import (
     INDEX_SUFFIX,
     SAFETENSORS,
@@ -22,55 +17,14 @@ from headrace.repository.hub_cache import (
     cached_checkpoint,
     cached_snapshot,
 )
-from headrace.repository.language_model import LanguageModel
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.placement.outline import outline_of
 from headrace.repository.source import EMBEDDED, HubModel, ModelSource
 from headrace.repository.worker_plans import interpreter_of, worker_plans
-from headrace.telemetry.metrics import ModelMetrics
-from headrace.text.codec import TextCodec
-from headrace.text.sampling import SamplingDefaults
 from headrace.workers.process import WorkerPlan
 from headrace_engines.contract.launch import Progress
 
 _T = TypeVar("_T")
-
-
-@contextlib.asynccontextmanager
-async def serving(
-    source: ModelSource,
-    metrics: ModelMetrics,
-    progress: Progress,
-    *,
-    allocator: Allocator,
-    memory_share: float,
-    settings: FleetSettings,
-    interpreters: Mapping[str, str],
-    one_replica: bool = False,
-) -> AsyncIterator[LanguageModel]:
-    """Raises OperatorError. With nothing to download, the workers are launched before any wait."""
-    local = local_plans(source, progress, allocator, memory_share, interpreters, one_replica)
-    scheduler = FleetScheduler(
-        ROUTERS[settings.router](),
-        settings.max_queue_size,
-        metrics,
-        split_tokens=settings.split_tokens,
-    )
-    around = Surroundings(source.name, scheduler, metrics, progress, settings.stall_timeout_s)
-    async with (
-        local as (checkpoint, text_folder, plans),
-        Replicas(plans, around, only_first=one_replica) as replicas,
-    ):
-        forms = source.chat_template, source.tool_call_parser, source.reasoning_parser
-        codec = await in_background(lambda: TextCodec(text_folder, *forms))
-        # A built engine has no generation_config.json, but the checkpoint it was built from has.
-        is_whole = (checkpoint / "generation_config.json").exists()
-        defaults = SamplingDefaults(checkpoint if is_whole else text_folder, codec.eos_token_id)
-        await replicas.wait_until_ready()
-        await load_first_adapters(scheduler, source.adapters)
-        yield LanguageModel(
-            codec, defaults, scheduler, replicas, metrics, settings.default_deadline_s
-        )
 
 
 @contextlib.asynccontextmanager
@@ -92,9 +46,7 @@ async def local_plans(
         with_code = any(group.options.get("trust_remote_code") is True for group in source.groups)
         is_embedded = any(group.engine == EMBEDDED for group in source.groups)
         formats = (SAFETENSORS,) if is_embedded else (SAFETENSORS, TORCH_WEIGHTS)
-        checkpoint = await folder_of(source.location, progress, Needs(formats, with_code))
-        text_folder = await folder_of(source.tokenizer or checkpoint, progress, Needs(()))
-        folders = checkpoint, text_folder
+        folders = await folders_of(source, progress, Needs(formats, with_code))
         plans = worker_plans(allocator.look(), placements, *folders, memory_share, interpreters)
         yield *folders, plans
 
@@ -112,6 +64,12 @@ async def fetch_outline(location: Path | HubModel) -> Path | None:
         with contextlib.suppress(OperatorError):  # only a large model has one
             await in_background(lambda: download_files(location, SAFETENSORS + INDEX_SUFFIX))
     return folder
+
+
+async def folders_of(source: ModelSource, progress: Progress, needs: Needs) -> tuple[Path, Path]:
+    """The checkpoint, and the tokenizer's."""
+    checkpoint = await folder_of(source.location, progress, needs)
+    return checkpoint, await folder_of(source.tokenizer or checkpoint, progress, Needs(()))
 
 
 async def folder_of(location: Path | HubModel, progress: Progress, needs: Needs) -> Path:

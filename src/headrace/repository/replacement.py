@@ -30,10 +30,13 @@ class Replacement:
 
     def fits_beside(self, old: Running, new: Source, size_bytes: int) -> bool:
         """Each new replica is taken to need what an old one has, and what its files have grown."""
-        if isinstance(new, ModelSource) and not self.versions.allocator.gpus_hold_both(
-            old.source, new
-        ):
-            return False
+        if not old.model.pids:
+            return True
+        if isinstance(new, ModelSource):
+            if (ray := self.versions.cluster.ray) is not None:
+                return ray.has_room_for_twice(old.model.name)
+            if not self.versions.allocator.gpus_hold_both(old.source, new):
+                return False
         growth = max(size_bytes - old.size_bytes, 0)
         needed = sum(_resident_bytes(pid) + growth for pid in old.model.pids)
         return needed <= available_memory_bytes()

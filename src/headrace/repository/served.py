@@ -8,6 +8,7 @@ from headrace.batching.rate_limiter import Limits
 from headrace.core.callee import Callee
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.fleet.settings import FleetSettings
+from headrace.repository.cluster import Cluster
 from headrace.telemetry.custom_metrics import CustomMetrics
 from headrace.telemetry.inference import InferStats
 from headrace.telemetry.tracing import Tracer
@@ -49,5 +50,6 @@ class LoadSettings:
     rate_limits: Limits | None = None
     """None turns the rate limiter off."""
 
+    cluster: Cluster = field(default_factory=Cluster)
     tracer: Tracer = field(default_factory=Tracer)
     custom_metrics: CustomMetrics = field(default_factory=CustomMetrics)

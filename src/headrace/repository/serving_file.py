@@ -28,6 +28,8 @@ class _ExtraWorkers(msgspec.Struct, forbid_unknown_fields=True):
 class _Serving(msgspec.Struct, forbid_unknown_fields=True):
     python: str | None = None
     background: bool = False
+    own_workers: bool = True
+    max_replicas: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)] | None = None
     extra_workers: list[_ExtraWorkers] = []
 
 
@@ -37,7 +39,13 @@ def worker_groups(
     """The model's own workers, and those that the file adds, if there is one."""
     if (serving := _read(path)).background:
         raise OperatorError(f"{path}: background is for tensor models: remove it")
-    own = WorkerGroup(engine, options, instances, _interpreter(path, serving.python))
+    own = WorkerGroup(
+        engine,
+        options,
+        instances if serving.own_workers else (Instances(0),),
+        _interpreter(path, serving.python),
+        max_replicas=serving.max_replicas,
+    )
     try:
         extras = [_extra_group(path, extra, own) for extra in serving.extra_workers]
     except OperatorError as error:
@@ -63,8 +71,10 @@ def _extra_group(path: Path, extra: _ExtraWorkers, own: WorkerGroup) -> WorkerGr
 
 def own_interpreter(path: Path) -> str | None:
     """Of a tensor model."""
-    if (serving := _read(path)).extra_workers:
-        raise OperatorError(f"{path}: extra_workers is for LLMs: use instance_group")
+    serving = _read(path)
+    for key in ("extra_workers", "max_replicas", "own_workers"):
+        if getattr(serving, key) != getattr(_Serving(), key):
+            raise OperatorError(f"{path}: {key} is for LLMs: use instance_group")
     return _interpreter(path, serving.python)
 
 

@@ -10,10 +10,11 @@ from headrace.batching.rate_limiter import RateLimiter
 from headrace.batching.response_cache import ResponseCache
 from headrace.pipelines.scripting import Loader
 from headrace.repository.catalog import UNLOADED, Catalog
+from headrace.repository.cluster import Cluster
 from headrace.repository.encoder_source import settled
 from headrace.repository.ensemble_model import EnsembleModel
+from headrace.repository.language_loading import serving
 from headrace.repository.layout import Source
-from headrace.repository.loading import serving
 from headrace.repository.neighbours import Neighbours
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.served import LoadSettings, ServedModel
@@ -57,6 +58,10 @@ class Versions:
         self._running: set[Running] = set()
         self._retiring: set[asyncio.Task[None]] = set()
 
+    @property
+    def cluster(self) -> Cluster:
+        return self._settings.cluster
+
     def serving(self, name: str) -> dict[int, Running]:
         entry = self._catalog.entries.get(name)
         published = list(entry.serving.values()) if entry else []
@@ -90,13 +95,13 @@ class Versions:
             language = serving(
                 source,
                 self._catalog.metrics.setdefault(source.name, ModelMetrics()),
-                settings.progress(source.name),
+                settings,
                 allocator=self.allocator,
                 # Not of the models still to come: a cache takes its pages only as it fills.
                 memory_share=1 / alike,
-                settings=settings.fleet,
-                interpreters=settings.interpreters,
                 one_replica=one_replica,
+                # Or it would take the place of a version that answers, with nothing to answer.
+                needs_worker=self._catalog.has_started and self._answers(source.name),
             )
             loaded = await resources.enter_async_context(language)
             model = ServedLanguageModel(source, loaded, settings.tracer)
@@ -125,6 +130,9 @@ class Versions:
             task.cancel()
         await asyncio.gather(*self._retiring, return_exceptions=True)
         await asyncio.gather(*(each.resources.aclose() for each in self._running))
+
+    def _answers(self, name: str) -> bool:
+        return any(each.model.is_ready for each in self.serving(name).values())
 
     async def _drain_and_stop(self, running: Running) -> None:
         model = running.model

@@ -24,9 +24,8 @@ _DESCRIBE_TIMEOUT_S = 30.0
 class WorkerConnection:
     """Commands given in one turn of the loop leave as one message, on the next."""
 
-    def __init__(self, channel: grpc.aio.Channel, description: Description) -> None:
+    def __init__(self, description: Description) -> None:
         self.description = description
-        self._channel = channel
         self._unsent = Commands()
         self._has_unsent = asyncio.Event()
         # The first message, even if empty, is answered with the worker's cache.
@@ -40,9 +39,21 @@ class WorkerConnection:
         self._unsent.aborts.append(stream_id)
         self._has_unsent.set()
 
+    async def batches(self) -> AsyncIterator[Commands]:
+        while await self._has_unsent.wait():
+            self._has_unsent.clear()
+            commands, self._unsent = self._unsent, Commands()
+            yield commands
+
+
+class LocalConnection(WorkerConnection):
+    def __init__(self, channel: grpc.aio.Channel, description: Description) -> None:
+        super().__init__(description)
+        self.channel = channel
+
     async def run(self, on_step: Callable[[Step], None]) -> None:
         """Carries commands and steps until the worker is lost."""
-        call = self._channel.stream_stream(
+        call = self.channel.stream_stream(
             contract.GENERATE_METHOD, Commands.SerializeToString, Step.FromString
         )()
         writing = asyncio.create_task(self._write(call))
@@ -57,14 +68,12 @@ class WorkerConnection:
     async def _write(self, call: "grpc.aio.StreamStreamCall[Any, Step]") -> None:
         # A call that can't be written can't be read either, and the reader reports that.
         with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
-            while await self._has_unsent.wait():
-                self._has_unsent.clear()
-                commands, self._unsent = self._unsent, Commands()
+            async for commands in self.batches():
                 await call.write(commands)
 
 
 @contextlib.asynccontextmanager
-async def connect(socket_path: Path) -> AsyncIterator[WorkerConnection]:
+async def connect(socket_path: Path) -> AsyncIterator[LocalConnection]:
     options = (*contract.CHANNEL_OPTIONS, ("grpc.default_authority", "localhost"))
     target = socket_path.as_uri().replace("file:", "unix:", 1)
     async with grpc.aio.insecure_channel(target, options) as channel:
@@ -81,4 +90,4 @@ async def connect(socket_path: Path) -> AsyncIterator[WorkerConnection]:
                 f"the worker speaks version {description.contract_version} of the engine "
                 f"contract, and this server speaks version {contract.CONTRACT_VERSION}"
             )
-        yield WorkerConnection(channel, description)
+        yield LocalConnection(channel, description)

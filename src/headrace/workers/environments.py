@@ -10,7 +10,7 @@ from pathlib import Path
 from headrace.core.errors import OperatorError
 from headrace_engines.contract import launch
 
-SERVER_KEYS = ("HEADRACE_API_KEY", "HEADRACE_ADMIN_KEY")
+SERVER_KEYS = ("HEADRACE_API_KEY", "HEADRACE_ADMIN_KEY", "HEADRACE_JOIN_SECRET")
 """Variables that no worker inherits."""
 
 

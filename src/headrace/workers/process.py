@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from headrace.core.errors import OperatorError, quoted
 from headrace.workers.environments import ENGINES, SERVER_KEYS, lend_engines
@@ -26,6 +27,7 @@ _MAX_SOCKET_PATH_BYTES = 103
 # vLLM names its own sockets, which go in the scratch folder, by UUID.
 _LONGEST_SOCKET_NAME = "x" * 36
 _EXIT_GRACE_S = 3.0
+_LOOK_S = 0.1
 _SECRETS = (*SERVER_KEYS, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 
@@ -55,6 +57,9 @@ class WorkerPlan:
 
     role: Role = "both"
     tokenizer: Path | None = None
+    peer_host: str = WorkerSpec.peer_host
+    tls_files: tuple[str | None, str | None, str | None] = (None, None, None)
+    """The authority, the certificate and its key."""
 
 
 class WorkerProcess:
@@ -99,6 +104,8 @@ class WorkerProcess:
             plan.alone,
             plan.role,
             plan.tokenizer and str(plan.tokenizer),
+            plan.peer_host,
+            *plan.tls_files,
         )
         # If it is dead already, wait_until_ready says how it ended.
         with contextlib.suppress(BrokenPipeError):
@@ -114,6 +121,14 @@ class WorkerProcess:
             raise OperatorError(f"the worker {await self.stop()} while loading")
         if status.state == "failed":
             raise OperatorError(status.message)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    async def wait_until_ended(self) -> None:
+        while self.is_running:
+            await asyncio.sleep(_LOOK_S)
 
     def kill(self) -> None:
         """Ends the worker and all it started, at once, even if it is stopped. `stop` follows."""
@@ -143,7 +158,8 @@ class WorkerProcess:
         self, progress: Progress, verdict: asyncio.Future[Status | None]
     ) -> None:
         # Reads on after the verdict: a library that prints must not block on a full pipe.
-        async with contextlib.aclosing(self._output_lines()) as lines:
+        assert self._process.stdout is not None
+        async with contextlib.aclosing(lines_of(self._process.stdout)) as lines:
             async for line in lines:
                 try:
                     status = Status.from_line(line)
@@ -157,17 +173,18 @@ class WorkerProcess:
         if not verdict.done():
             verdict.set_result(None)
 
-    async def _output_lines(self) -> AsyncGenerator[bytes, None]:
-        reader = asyncio.StreamReader()
-        transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(reader), self._process.stdout
-        )
-        with contextlib.closing(transport):
-            while not reader.at_eof():
-                # A line past the reader's limit is no status, and is dropped.
-                with contextlib.suppress(ValueError):
-                    if line := (await reader.readline()).strip():
-                        yield line
+
+async def lines_of(pipe: IO[bytes]) -> AsyncGenerator[bytes, None]:
+    reader = asyncio.StreamReader()
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), pipe
+    )
+    with contextlib.closing(transport):
+        while not reader.at_eof():
+            # A line past the reader's limit is no status, and is dropped.
+            with contextlib.suppress(ValueError):
+                if line := (await reader.readline()).strip():
+                    yield line
 
 
 def _environment(plan: WorkerPlan) -> dict[str, str]:

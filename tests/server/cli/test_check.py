@@ -105,8 +105,8 @@ def test_a_tritonserver_command_line_becomes_a_serve_command(tmp_path):
     assert "warning: --pinned-memory-pool-byte-size has no effect" in result.stdout
     local = command_under("To serve", result.stdout)
     assert local == [
-        *("headrace", "serve", f"--model-repository={tmp_path}", "--model-control-mode=poll"),
-        *("--repository-poll-secs=5", "--http-port=9000", "--exit-on-error=false"),
+        *("headrace", "serve", f"--model-repository={tmp_path}", "--http-port=9000"),
+        *("--model-control-mode=poll", "--repository-poll-secs=5", "--exit-on-error=false"),
         "--log-verbose=1",
     ]
     container = command_under("In a container", result.stdout)

@@ -1,6 +1,8 @@
 import os
 import signal
 import stat
+import tempfile
+from pathlib import Path
 
 import openai
 import pytest
@@ -8,9 +10,16 @@ import pytest
 from tests.server.running_server import eventually, has_ended
 
 
+@pytest.fixture
+def short_path():
+    """Short enough for a socket, which pytest's own may not be."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_no_worker_and_no_socket_outlives_the_server(start_tiny, ending, tmp_path_factory):
-    temporary = tmp_path_factory.mktemp("t")
+def test_no_worker_and_no_socket_outlives_the_server(start_tiny, ending, short_path):
+    temporary = short_path
     server = start_tiny(env={"TMPDIR": str(temporary)})
     worker = server.worker
     (folder,) = temporary.glob("headrace-*")
