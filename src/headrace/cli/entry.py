@@ -13,6 +13,7 @@ from headrace.cli.engines import engines
 from headrace.cli.log_output import log_last_words, log_to_stderr
 from headrace.cli.plan import plan
 from headrace.cli.serve import serve
+from headrace.cli.worker import worker
 from headrace.core.errors import OperatorError
 
 app = typer.Typer(
@@ -23,6 +24,7 @@ app = typer.Typer(
 app.command()(serve)
 app.command(context_settings={"ignore_unknown_options": True})(check)
 app.command()(plan)
+app.command()(worker)
 app.command()(chat)
 app.add_typer(engines, name="engines")
 
