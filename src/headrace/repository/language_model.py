@@ -4,22 +4,25 @@ import asyncio
 import contextlib
 import dataclasses
 from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from headrace.core.errors import DeadlineError, InvalidRequestError, QueueFullError
-from headrace.core.generation import Chat, GenerateRequest, Generation, Image, Prompt
+from headrace.core.generation import Chat, GenerateRequest, Generation, Image, Message, Prompt
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
 from headrace.repository.live_generation import LiveGeneration
 from headrace.telemetry.metrics import FleetLoad, ModelMetrics, Outcome
-from headrace.text.codec import TextCodec
+from headrace.text.codec import Encoded, TextCodec
 from headrace.text.sampling import SamplingDefaults, check_token_ids, seed_of_choice
-from headrace_engines.contract.engine_pb2 import Adapter, Description, Media, Submit
+from headrace_engines.contract.engine_pb2 import Adapter, Description, Grammar, Media, Submit
 
 # Up to here tokenising takes about a millisecond, and a thread would only add its hand-overs.
 _INLINE_CHARS = 4000
 # What a template adds to a message, roughly, so that many empty messages count as long.
 _CHARS_PER_MESSAGE = 40
+# A grammar can take seconds to check, and must not keep a long prompt from its thread.
+_GRAMMAR_THREADS = ThreadPoolExecutor(16, "headrace-grammar")
 
 
 class LanguageModel:
@@ -114,7 +117,12 @@ class LanguageModel:
         scheduler.check_admission(service)
         adapter = None if request.adapter is None else scheduler.adapters.get(request.adapter)
         work = partial(self._prepare, request, adapter)
-        first, *others = await asyncio.to_thread(work) if _is_long(request.prompt) else work()
+        loop = asyncio.get_running_loop()
+        if request.format is not None or _has_tools(request.prompt):
+            encoded, (first, *others) = await loop.run_in_executor(_GRAMMAR_THREADS, work)
+        else:
+            is_long = _is_long(request.prompt) or request.choices > 1
+            encoded, (first, *others) = await asyncio.to_thread(work) if is_long else work()
         leader = scheduler.submit(first, service, arrived_at)
         held.callback(scheduler.release, leader)
         streams = [leader]
@@ -123,34 +131,34 @@ class LanguageModel:
             held.callback(scheduler.release, streams[-1])
         if service.deadline_s is not None and leader.worker is None:
             left_s = arrived_at + service.deadline_s - scheduler.clock()
-            loop = asyncio.get_running_loop()
             held.callback(loop.call_later(left_s, scheduler.expire, leader).cancel)
-        answers = [self._codec.new_answer(request) for _ in streams]
+        stop_token_ids = first.sampling.stop_token_ids
+        answers = [self._codec.new_answer(request, encoded, stop_token_ids) for _ in streams]
         return LiveGeneration(request, streams, answers, self._codec, scheduler)
 
-    def _prepare(self, request: GenerateRequest, adapter: Adapter | None) -> list[Submit]:
-        """One for each choice. Safe on any thread."""
+    def _prepare(
+        self, request: GenerateRequest, adapter: Adapter | None
+    ) -> tuple[Encoded, list[Submit]]:
+        """A submit for each choice. Safe on any thread."""
         vocab_size, context_tokens = self.description.vocab_size, self.description.max_model_len
-        if request.format or (isinstance(request.prompt, Chat) and request.prompt.tool_use.tools):
-            raise InvalidRequestError("Tools and formats are not supported yet.")
-        token_ids = self._codec.encode(
-            request.prompt, vocab_size=vocab_size, context_tokens=context_tokens
-        )
+        encoded = self._codec.encode(request, vocab_size=vocab_size, context_tokens=context_tokens)
         first = Submit(
-            prompt_token_ids=token_ids,
+            prompt_token_ids=encoded.token_ids,
             sampling=self._defaults.resolve(
                 request.sampling,
-                prompt_tokens=len(token_ids),
+                prompt_tokens=len(encoded.token_ids),
                 context_tokens=context_tokens,
                 vocab_size=vocab_size,
+                end_token_ids=self._codec.end_token_ids,
             ),
             cache_salt=request.cache_salt,
             top_logprobs=request.top_logprobs,
             prompt_top_logprobs=request.prompt_top_logprobs,
+            grammar=encoded.constraint and Grammar(lark=encoded.constraint.lark),
             adapter=adapter,
             media=[Media(mime_type=e.mime_type, data=e.data) for e in _images(request.prompt)],
         )
-        return [first, *(_sibling(first, number) for number in range(1, request.choices))]
+        return encoded, [first, *(_sibling(first, number) for number in range(1, request.choices))]
 
 
 def _sibling(first: Submit, number: int) -> Submit:
@@ -168,7 +176,22 @@ def _images(prompt: Prompt) -> list[Image]:
     return [part for parts in contents for part in parts if isinstance(part, Image)]
 
 
+def _has_tools(prompt: Prompt) -> bool:
+    return isinstance(prompt, Chat) and bool(prompt.tool_use.tools)
+
+
 def _is_long(prompt: Prompt) -> bool:
-    if isinstance(prompt, Chat):
-        return sum(len(m.content) + _CHARS_PER_MESSAGE for m in prompt.messages) > _INLINE_CHARS
-    return isinstance(prompt, str) and len(prompt) > _INLINE_CHARS
+    if not isinstance(prompt, Chat):
+        return isinstance(prompt, str) and len(prompt) > _INLINE_CHARS
+    # Only text is quick to measure.
+    variables = prompt.template_variables.values()
+    if _has_tools(prompt) or any(isinstance(each, list | dict) for each in variables):
+        return True
+    size = sum(len(str(each)) for each in variables) + sum(map(_size_of, prompt.messages))
+    return size > _INLINE_CHARS
+
+
+def _size_of(message: Message) -> int:
+    if message.tool_calls or not isinstance(message.content, str):
+        return _INLINE_CHARS + 1
+    return len(message.content) + len(message.reasoning or "") + _CHARS_PER_MESSAGE

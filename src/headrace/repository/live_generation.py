@@ -88,7 +88,8 @@ class _Choice:
         self._scheduler = scheduler
 
     async def read(self) -> Delta:
-        delta = self._answer.extend(*await self._stream.read())
+        answer = self._answer
+        delta = answer.extend(*([], None) if answer.has_more else await self._stream.read())
         if delta.finish_reason is not None:
             self._finish(delta.finish_reason)
         return delta

@@ -41,7 +41,7 @@ class ServedLanguageModel:
 
     @property
     def pids(self) -> list[int]:
-        return [each.process.pid for each in self.language.replicas.supervisors.values()]
+        return self.language.replicas.pids
 
     @property
     def missing_replicas(self) -> int:
@@ -54,9 +54,8 @@ class ServedLanguageModel:
             raise errors.OperatorError(error.detail) from None
 
     async def remove_replica(self) -> None:
-        replicas = self.language.replicas
         try:
-            await replicas.remove(next(iter(replicas.supervisors)))
+            await self.language.replicas.remove_one()
         except errors.ConflictError as error:
             raise errors.OperatorError(str(error)) from None
 

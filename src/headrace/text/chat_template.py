@@ -11,12 +11,12 @@ import jinja2.nodes
 import jinja2.parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from headrace.core.errors import InvalidRequestError, OperatorError
-from headrace.core.generation import Chat, Message
+from headrace.core.errors import OperatorError
 
 
 class ChatTemplate:
     def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
+        self.source = source
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True,
             lstrip_blocks=True,
@@ -30,28 +30,13 @@ class ChatTemplate:
             raise OperatorError(f"chat template, line {error.lineno}: {error.message}") from None
         self._variables = {
             **named_tokens,
-            "tools": None,
             "documents": None,
             "add_generation_prompt": True,
         }
-        # OpenAI's newer name for the system role, which few models were trained on.
-        knows_developer = "'developer'" in source or '"developer"' in source
-        self._roles = {} if knows_developer else {"developer": "system"}
 
-    def render(self, chat: Chat) -> str:
-        messages = [self._as_mapping(message) for message in chat.messages]
-        try:
-            return self._template.render(self._variables, messages=messages)
-        except Exception as error:  # a template is a program, and can fail in any way
-            raise InvalidRequestError(
-                f"The model's chat template rejects these messages: {error}", "messages"
-            ) from None
-
-    def _as_mapping(self, message: Message) -> dict[str, str]:
-        mapping = {"role": self._roles.get(message.role, message.role), "content": message.content}
-        if message.name is not None:
-            mapping["name"] = message.name
-        return mapping
+    def render(self, variables: Mapping[str, object]) -> str:
+        """It may raise anything."""
+        return self._template.render({**self._variables, **variables})
 
 
 class _GenerationTag(jinja2.ext.Extension):

@@ -7,6 +7,7 @@ once, and a stream needs only a dictionary look-up and a UTF-8 decoder.
 
 import codecs
 import re
+from collections.abc import Container
 
 import tokenizers
 
@@ -27,13 +28,15 @@ _BYTE_OF_LETTER = _byte_level_alphabet()
 class Spellings(dict[int, str | bytes]):
     """What each token adds inside a text: bytes if that is not whole characters. Filled on use.
 
-    Special tokens add nothing, nor do the ids that a model's padded vocabulary has to spare.
+    Special tokens add nothing unless they are `shown`, nor do a padded vocabulary's spare ids.
     """
 
-    def __init__(self, tokenizer: tokenizers.Tokenizer) -> None:
+    def __init__(self, tokenizer: tokenizers.Tokenizer, shown: Container[str] = ()) -> None:
         self._tokenizer = tokenizer
         added = tokenizer.get_added_tokens_decoder()
-        self.update({token_id: "" for token_id, token in added.items() if token.special})
+        for token_id, token in added.items():
+            if token.special or token.content in shown:
+                self[token_id] = token.content if token.content in shown else ""
         # Decoding a token between two others shows it apart from the rules for a text's ends.
         self._anchor: int = (tokenizer.encode("a", add_special_tokens=False).ids or [0])[-1]
         self._head = len(self._decode(self._anchor))

@@ -54,7 +54,13 @@ class SamplingDefaults:
             self._eos_ids.update([eos] if isinstance(eos, int) else eos or [])
 
     def resolve(
-        self, options: SamplingOptions, *, prompt_tokens: int, context_tokens: int, vocab_size: int
+        self,
+        options: SamplingOptions,
+        *,
+        prompt_tokens: int,
+        context_tokens: int,
+        vocab_size: int,
+        end_token_ids: Iterable[int] = (),
     ) -> Sampling:
         check_token_ids("logit_bias", options.logit_bias, vocab_size)
         config = self._config
@@ -68,7 +74,7 @@ class SamplingDefaults:
             # No engine reads a prompt without going on, so a token may be made and thrown away.
             max_tokens=self._max_tokens(options, prompt_tokens, context_tokens) or 1,
             min_tokens=options.min_tokens,
-            stop_token_ids=self._stop_token_ids(options, vocab_size),
+            stop_token_ids=self._stop_token_ids(options, end_token_ids, vocab_size),
             temperature=0.0 if is_greedy else temperature,
             top_p=top_p or 1.0,
             top_k=top_k if 0 < top_k < vocab_size else 0,
@@ -97,11 +103,13 @@ class SamplingDefaults:
         defaults = (room, options.default_max_tokens, self._config.max_new_tokens)
         return max(min(limit for limit in defaults if limit is not None), options.min_tokens)
 
-    def _stop_token_ids(self, options: SamplingOptions, vocab_size: int) -> list[int]:
+    def _stop_token_ids(
+        self, options: SamplingOptions, end_ids: Iterable[int], vocab_size: int
+    ) -> list[int]:
         stops = set(options.stop_token_ids)
         check_token_ids("stop_token_ids", stops, vocab_size)
         if not options.ignore_eos:
-            stops.update(eos for eos in self._eos_ids if 0 <= eos < vocab_size)
+            stops.update(eos for eos in (*self._eos_ids, *end_ids) if 0 <= eos < vocab_size)
         if options.min_tokens and len(stops) == vocab_size:
             raise InvalidRequestError(
                 "stop_token_ids leaves no token with which to reach min_tokens.", "stop_token_ids"

@@ -21,7 +21,8 @@ class TokenizerConfig:
     """In the order of their ids. Fine-tuning tools often add tokens here alone."""
 
     special_tokens: list[str]
-    chat_template: str | None
+    chat_templates: dict[str, str]
+    """By name: "default", and perhaps "tool_use"."""
 
 
 def read_tokenizer_config(checkpoint: Path) -> TokenizerConfig:
@@ -53,21 +54,24 @@ def _interpret(config: dict[str, Any], checkpoint: Path) -> TokenizerConfig:
         for _, entry in by_id
     ]
     special = [*named.values(), *map(_content, extra)]
-    return TokenizerConfig(named, added, special, _chat_template(config, checkpoint))
+    return TokenizerConfig(named, added, special, _chat_templates(config, checkpoint))
 
 
 def _content(token: str | dict[str, str]) -> str:
     return token if isinstance(token, str) else token["content"]
 
 
-def _chat_template(config: dict[str, Any], checkpoint: Path) -> str | None:
+def _chat_templates(config: dict[str, Any], checkpoint: Path) -> dict[str, str]:
     if (path := checkpoint / "chat_template.jinja").exists():
-        return read_text(path)
-    template = config.get("chat_template")
-    if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}
-    if isinstance(template, dict):
-        template = template.get("default")
-    if not isinstance(template, str | None):
+        others = (checkpoint / "additional_chat_templates").glob("*.jinja")
+        return {other.stem: read_text(other) for other in others} | {"default": read_text(path)}
+    # A processor's template knows of images, where the tokenizer's may not.
+    of_processor = read_optional_json_object(checkpoint / "chat_template.json")
+    templates = of_processor.get("chat_template") or config.get("chat_template") or {}
+    if isinstance(templates, list):
+        templates = {entry["name"]: entry["template"] for entry in templates}
+    if not isinstance(templates, dict):
+        templates = {"default": templates}
+    if not all(isinstance(each, str) for each in templates.values()):
         raise TypeError("chat_template must be text")
-    return template or None
+    return templates

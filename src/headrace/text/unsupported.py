@@ -24,6 +24,7 @@ _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "reasoning_effort": (),
     "verbosity": ("medium",),
     "web_search_options": (),
+    "moderation": (),
     # vLLM's
     "prompt_logprobs": (),
     "prompt_embeds": (),
@@ -40,6 +41,14 @@ _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "chat_template": (),
     "chat_template_kwargs": ({},),
     "documents": ([],),
+    "thinking_token_budget": (),
+    "logprob_token_ids": ([],),
+    "return_tokens_as_token_ids": (False,),
+    "mm_processor_kwargs": ({},),
+    "media_io_kwargs": ({},),
+    "spaces_between_special_tokens": (True,),
+    "repetition_detection": (),
+    "kv_transfer_params": ({},),
     # Of Triton's vLLM backend
     "lora_name": (),
 }

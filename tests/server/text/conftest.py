@@ -3,6 +3,9 @@ import json
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
+from tests.server.text.families import FAMILIES, PLAIN
+from tests.server.text.speaker import Speaker
+
 
 @pytest.fixture(scope="session")
 def byte_level_folder():
@@ -42,3 +45,16 @@ def save_sentencepiece(sentencepiece, tmp_path):
         return tmp_path
 
     return save
+
+
+@pytest.fixture(scope="session")
+def speakers(tmp_path_factory):
+    families = FAMILIES | {"plain": PLAIN}
+    return {
+        name: Speaker(each, tmp_path_factory.mktemp("family")) for name, each in families.items()
+    }
+
+
+@pytest.fixture(scope="session", params=FAMILIES)
+def speaker(request, speakers):
+    return speakers[request.param]

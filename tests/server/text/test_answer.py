@@ -1,6 +1,6 @@
 import pytest
 
-from headrace.text.answer import Answer
+from headrace.text.answer import Answer, Stops
 from headrace.text.detokenizer import Detokenizer, Spellings
 
 
@@ -8,7 +8,7 @@ from headrace.text.detokenizer import Detokenizer, Spellings
 def answer_of(sentencepiece):
     def answer_of(letters, engine_finish, stops=(), min_tokens=0):
         detokenizer = Detokenizer(Spellings(sentencepiece), continues=True)
-        answer = Answer(detokenizer, stops, min_tokens)
+        answer = Answer(detokenizer, Stops(stops, {sentencepiece.token_to_id("c")}, min_tokens))
         token_ids = [sentencepiece.token_to_id(letter) for letter in letters]
         delta = answer.extend(token_ids, engine_finish)
         return delta.text, delta.finish_reason, answer.token_count

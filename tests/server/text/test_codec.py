@@ -7,7 +7,7 @@ import transformers
 from tokenizers import Tokenizer
 
 from headrace.core.errors import ContextLengthError, InvalidRequestError, OperatorError
-from headrace.core.generation import Chat, Message
+from headrace.core.generation import Chat, GenerateRequest, Message
 from headrace.text.codec import TextCodec
 
 MESSAGES = [
@@ -32,7 +32,8 @@ EVERY_FEATURE = """{{ bos_token }}{{ strftime_now('%Y') }}{{ pad_token }}{{ imag
 def encode(codec, prompt, context_tokens=10_000, vocab_size=100_000):
     if isinstance(prompt, list):
         prompt = Chat(tuple(Message(**message) for message in prompt))
-    return codec.encode(prompt, vocab_size=vocab_size, context_tokens=context_tokens)
+    limits = {"vocab_size": vocab_size, "context_tokens": context_tokens}
+    return codec.encode(GenerateRequest(prompt), **limits).token_ids
 
 
 def assert_same_as_transformers(folder):

@@ -1,0 +1,1 @@
+"""Whatever constrains an answer, as one grammar in llguidance's dialect of Lark."""

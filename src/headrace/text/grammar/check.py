@@ -1,0 +1,98 @@
+"""Compiles a grammar as a worker would, so that a bad one reaches none.
+
+llguidance overflows its stack on a long chain of rules, and can take minutes over a large schema.
+So all but short grammars are tried in a process of their own, which is this module.
+"""
+
+import functools
+import hashlib
+import re
+import resource
+import subprocess
+import sys
+import threading
+from collections import OrderedDict
+
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+MOST_BYTES = 1 << 19
+_IN_PROCESS_BYTES = 1 << 12
+_MOST_CPU_S = 5
+# A quarter of a worker's, so that what passes here is safe there.
+_STACK_BYTES = 1 << 21
+_KEPT_VERDICTS = 4096
+_LONGEST_CAUSE = 300
+
+_PLACE = re.compile(r"^(at )?\d+\(\d+\): |failed to compile JSON schema: |; following special.*")
+_QUOTED_SOURCE = re.compile(r"\n +\d+ \|.*|\n<non-verbose/>", re.DOTALL)
+
+_verdicts: OrderedDict[bytes, str] = OrderedDict()
+_lock = threading.Lock()
+
+
+class _Bytes:
+    """A vocabulary that can spell anything, and two special tokens: the end, and any marker."""
+
+    MARKER_ID = 257
+    eos_token_id, bos_token_id = 256, None
+    special_token_ids = (256, MARKER_ID)
+    tokens = (*(bytes([byte]) for byte in range(256)), b"<|headrace:end|>", b"<|headrace:marker|>")
+
+    def __call__(self, text: bytes) -> list[int]:
+        return list(text)
+
+
+def with_any_marker(grammar: str) -> str:
+    """The grammar, for a vocabulary that lacks the model's tokens."""
+    return re.sub(r"<\[\d+\]>", f"<[{_Bytes.MARKER_ID}]>", grammar)
+
+
+def fault_in(grammar: str) -> str:
+    """Why no worker could follow it, or nothing. It may block for seconds."""
+    data = grammar.encode()
+    if len(data) > MOST_BYTES:
+        return f"it is larger than {MOST_BYTES >> 10} KiB"
+    digest = hashlib.blake2b(data).digest()
+    with _lock:
+        if digest in _verdicts:
+            _verdicts.move_to_end(digest)
+            return _verdicts[digest]
+    fault = _compile(grammar) if len(data) <= _IN_PROCESS_BYTES else _compile_apart(data)
+    with _lock:
+        _verdicts[digest] = fault
+        if len(_verdicts) > _KEPT_VERDICTS:
+            _verdicts.popitem(last=False)
+    return fault
+
+
+@functools.cache
+def _vocabulary() -> LLTokenizer:
+    return LLTokenizer(TokenizerWrapper(_Bytes()), slices=[])
+
+
+def _compile(grammar: str) -> str:
+    limits = LLParserLimits(verbose_errors=False)
+    matcher = LLMatcher(_vocabulary(), grammar, log_level=0, limits=limits)
+    matcher.compute_bitmask()
+    if (error := matcher.get_error()).startswith("NoExtension"):
+        return "no text matches it"
+    return " ".join(_PLACE.sub("", _QUOTED_SOURCE.sub("", error)).split())[:_LONGEST_CAUSE]
+
+
+def _compile_apart(data: bytes) -> str:
+    result = subprocess.run(
+        [sys.executable, "-P", "-m", __name__], input=data, capture_output=True, check=False
+    )
+    if result.returncode > 0:
+        raise RuntimeError(f"cannot check a grammar: {result.stderr.decode(errors='replace')}")
+    return "it is too complex to compile" if result.returncode else result.stdout.decode()
+
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CPU, (_MOST_CPU_S, _MOST_CPU_S))
+    threading.stack_size(_STACK_BYTES)
+    from concurrent.futures import ThreadPoolExecutor
+
+    verdict = ThreadPoolExecutor().submit(_compile, sys.stdin.buffer.read().decode()).result()
+    sys.stdout.buffer.write(verdict.encode())
