@@ -32,14 +32,14 @@ def picture(seed, width=70, height=40, kind="PNG", **options):
     return file.getvalue()
 
 
-def save_tiny_vision_model(folder, model_type="idefics3"):
+def save_tiny_vision_model(folder, model_type="idefics3", **text_sizes):
     """Returns the model and its processor. SmolVLM is of type idefics3."""
     torch.manual_seed(0)
-    tokenizer = _byte_tokenizer()
+    tokenizer = byte_tokenizer()
     processor, settings = _processor(model_type, tokenizer)
     config = transformers.AutoConfig.for_model(
         model_type,
-        text_config=LLAMA_SIZES | {"model_type": "llama", "pad_token_id": None},
+        text_config=LLAMA_SIZES | text_sizes | {"model_type": "llama", "pad_token_id": None},
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         **settings,
     )
@@ -54,7 +54,7 @@ def save_tiny_vision_model(folder, model_type="idefics3"):
     return model, processor
 
 
-def _byte_tokenizer():
+def byte_tokenizer():
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(letters)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

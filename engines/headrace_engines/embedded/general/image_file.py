@@ -2,7 +2,7 @@
 
 import io
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from headrace_engines.contract.refusal import RefusedError
 
@@ -21,7 +21,7 @@ def decode_image(data: bytes) -> Image.Image:
             return ImageOps.exif_transpose(image).convert("RGB")
     except RefusedError:
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise RefusedError(f"is in none of the formats {', '.join(_FORMATS)}") from None
     except Image.DecompressionBombError:
         raise RefusedError(f"has more than the limit of {_MAX_PIXELS:,} pixels") from None

@@ -70,7 +70,9 @@ class Llama:
         weights = packer.side_by_side(*(layer.projections[name] for name in _QKV))
         norm, modules = packer.vector(layer.attention_norm), _modules(layer, *_QKV)
         program.linear(weights, self._hidden, self._qkv, Finish.store, norm, modules)
-        norms = (each and packer.vector(each) for each in (layer.query_norm, layer.key_norm))
+        norms = (
+            packer.vector(each) if each else None for each in (layer.query_norm, layer.key_norm)
+        )
         program.attention(self._heads, self._cache, self._qkv, self._attended, window, *norms)
 
     def _add_to_hidden(self, layer: Layer, name: str, source: Floats) -> None:

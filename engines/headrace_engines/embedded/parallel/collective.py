@@ -34,7 +34,7 @@ class Collective:
         """Waits for all the others. They meet through a private file, and talk on loopback."""
         keep_quiet_and_local()
         rank, size = self.shard.rank, self.shard.size
-        store = dist.FileStore(str(store_file), size)
+        store = dist.FileStore(str(store_file), size)  # type: ignore[attr-defined]
         if self.device.type == "cpu":
             self._group = dist.ProcessGroupGloo(store, rank, size, _PATIENCE)
             return
@@ -55,9 +55,9 @@ class Collective:
 
     def all_gather(self, tensor: torch.Tensor) -> torch.Tensor:
         """[rank, *shape]"""
-        parts = tensor.new_empty(self.shard.size * tensor.numel())
-        dist.all_gather_into_tensor(parts, tensor.reshape(-1), group=self._group)
-        return parts.view(self.shard.size, *tensor.shape)
+        parts = tensor.new_empty((self.shard.size, *tensor.shape))
+        dist.all_gather(list(parts), tensor, group=self._group)
+        return parts
 
     def sum_rows(self, rows: _Floats) -> None:
         """`all_reduce` for an array, always in the order of the ranks.

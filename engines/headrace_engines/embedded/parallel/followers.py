@@ -82,7 +82,9 @@ class Followers:
         self._channels.append(Channel(ours))
         with theirs:
             command = [sys.executable, "-P", "-m", __package__]
-            process = subprocess.Popen(command, stdin=theirs, pass_fds=[self._store.fileno()])
+            process = subprocess.Popen(
+                command, stdin=theirs.fileno(), pass_fds=[self._store.fileno()]
+            )
         self._processes.append(process)
         self._channels[-1].send(greeting)
 
