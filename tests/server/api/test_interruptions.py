@@ -68,7 +68,7 @@ def test_calls_logprobs_and_choices_survive_a_kill_unchanged(pair):
     assert arguments[0] != arguments[1]
     assert min(map(len, tokens)) > 300
     assert choices(psutil.Process.kill) == undisturbed
-    assert pair.metric("streams_resumed_total") == 2
+    assert pair.metric("streams_moved_total") == 2
 
 
 def test_a_stream_that_is_cut_off_ends_in_its_formats_own_error(start_tiny):
