@@ -45,7 +45,7 @@ class MessageReply(BlockReply):
 
     def _began(self, generation: Generation) -> bytes:
         usage = _usage(generation.usage)
-        empty = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
+        empty: _Fields = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         return named_event("message_start", message=self._envelope | empty)
 
     def _opened(self, block: Block) -> bytes:

@@ -136,7 +136,7 @@ def parse_messages(data: bytes) -> tuple[MessagesBody, GenerateRequest]:
         continue_final_message=is_prefilled,
     )
     format = config.format or body.output_format
-    request = chat_parts.one_answer(body, chat, format and JsonFormat(format.schema))
+    request = chat_parts.one_answer(body, chat, JsonFormat(format.schema) if format else None)
     sampling = dataclasses.replace(request.sampling, may_shorten=True)
     return body, dataclasses.replace(request, sampling=sampling)
 
