@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from headrace.api.answering import Take
+from headrace.api.pulse import Pulse
 from headrace.core.generation import Delta, Generation
 
 Kind = Literal["reasoning", "text", "call"]
@@ -35,6 +36,7 @@ class BlockReply(ABC):
         self._stream = stream
         self._blocks: list[Block] = []
         self._last = Delta()
+        self._pulse = Pulse()
         self._unopened: Generation | None = None
 
     def choice(self, number: int, generation: Generation) -> Take:
@@ -54,6 +56,8 @@ class BlockReply(ABC):
                 events += self._open(Block(len(self._blocks), "call", call.id or "", call.name))
             if call.arguments:
                 events += self._add("call", call.arguments)
+        if self._stream and not events and self._pulse.is_due():
+            return self._sign_of_life()
         return events
 
     def _add(self, kind: Kind, piece: str) -> bytes:
@@ -73,6 +77,9 @@ class BlockReply(ABC):
 
     @abstractmethod
     def _began(self, generation: Generation) -> bytes: ...
+
+    @abstractmethod
+    def _sign_of_life(self) -> bytes: ...
 
     @abstractmethod
     def _opened(self, block: Block) -> bytes: ...

@@ -48,6 +48,9 @@ class MessageReply(BlockReply):
         empty: _Fields = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
         return named_event("message_start", message=self._envelope | empty)
 
+    def _sign_of_life(self) -> bytes:
+        return named_event("ping")
+
     def _opened(self, block: Block) -> bytes:
         return named_event(
             "content_block_start", index=block.index, content_block=_block(block, "")

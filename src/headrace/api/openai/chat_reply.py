@@ -6,6 +6,7 @@ from headrace.api.answering import Take
 from headrace.api.openai.chat_request import ChatCompletionBody
 from headrace.api.openai.chunks import GAP, ChoicesReply, Fields, choice_fields, encode
 from headrace.api.openai.logprobs import chat_logprobs, prompt_logprobs
+from headrace.api.pulse import Pulse
 from headrace.core.generation import Delta, Generation, TokenLogprobs, ToolCallDelta
 
 
@@ -21,6 +22,7 @@ class ChatReply(ChoicesReply):
     def _streamed(self, number: int, generation: Generation) -> Take:
         before, after = self._around_gap(number, delta={"content": GAP})
         opening = self._event(number, delta={"role": "assistant", "content": ""})
+        pulse = Pulse()
 
         def take(delta: Delta) -> bytes:
             nonlocal opening
@@ -31,7 +33,7 @@ class ChatReply(ChoicesReply):
                 or delta.tool_calls
                 or delta.logprobs
             ):
-                return before + encode(delta.text) + after if delta.text else b""
+                return before + encode(delta.text) + after if delta.text or pulse.is_due() else b""
             events, opening = opening + b"".join(self._events(number, delta)), b""
             return events
 

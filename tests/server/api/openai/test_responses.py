@@ -27,11 +27,12 @@ from tests.server.text.scripted import hermes_call, say, scripted_server
 
 TOOLS = [{"type": "function", **each} for each in (WEATHER, CLOCK)]
 ONLY_CLOCK = {"type": "function", "name": "clock"}
+SDK_KEY = {"authorization": "Bearer none"}
 
 
 def post(server, input="Hi", headers=None, **fields):
     body = {"model": "tiny", "input": input} | fields
-    return server.http.post("/v1/responses", json=body, headers=headers)
+    return server.http.post("/v1/responses", json=body, headers=headers or SDK_KEY)
 
 
 def respond(server, input="Hi", **fields):
@@ -149,14 +150,15 @@ def test_a_response_is_hidden_from_other_keys_and_tenants_or_not_stored_at_all(s
         for method in ("GET", "DELETE"):
             strict.refusal(scripted.http.request(method, f"/v1/responses/{id}", headers=other), 404)
     assert scripted.http.get(f"/v1/responses/{id}", headers=own).status_code == 200
-    strict.refusal(scripted.http.get(f"/v1/responses/{respond(scripted, store=False).id}"), 404)
+    with pytest.raises(openai.NotFoundError):
+        scripted.openai.responses.retrieve(respond(scripted, store=False).id)
 
 
 def test_the_operator_can_turn_storing_off(tmp_path):
     with scripted_server(tmp_path, "--response-store-secs=0") as server:
         response = respond(server)
         assert response.store is False
-        strict.refusal(server.http.get(f"/v1/responses/{response.id}"), 404)
+        strict.refusal(post(server, previous_response_id=response.id), 404)
 
 
 def test_the_store_is_bounded_in_number_in_bytes_and_in_age(monkeypatch):

@@ -94,8 +94,11 @@ class ResponseReply(BlockReply):
         return placed
 
     def _began(self, generation: Generation) -> bytes:
-        empty = self._response("in_progress", "")
-        return self._event("created", response=empty) + self._event("in_progress", response=empty)
+        empty = self._response("in_progress", "in_progress")
+        return self._event("created", response=empty) + self._sign_of_life()
+
+    def _sign_of_life(self) -> bytes:
+        return self._event("in_progress", response=self._response("in_progress", "in_progress"))
 
     def _opened(self, block: Block) -> bytes:
         item = self._item(block, "in_progress")
