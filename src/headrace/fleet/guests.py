@@ -50,7 +50,8 @@ class Guests:
             if tell is not None:
                 tell(refusal)
             return refusal
-        self._first_comer = self._first_comer or offer.identity
+        if self._first_comer is None and offer.identity.weights is not None:
+            self._first_comer = offer.identity
         (placed or self._seats.get(offer.worker_id) or self._seat(member)).follow(member)
         return None
 

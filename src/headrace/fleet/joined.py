@@ -52,10 +52,11 @@ class JoinedReplica(Replica):
     def lose(self) -> None:
         """Its streams move, or wait a while for it to come back."""
         has_left = self._is_leaving and not (self.worker and self.worker.streams)
+        is_missed = self._first_start.done() and not has_left
         self.member = None
         self._detach()
         self._end_departure()
-        patience_s = 0 if has_left else self._around.stall_timeout_s
+        patience_s = self._around.stall_timeout_s if is_missed else 0
         self._departure = asyncio.create_task(self._forget(patience_s))
 
     def dismiss(self) -> None:

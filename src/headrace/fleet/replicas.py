@@ -67,10 +67,6 @@ class Replicas:
         return [*self.own, *self.guests.values()]
 
     @property
-    def supervisors(self) -> dict[str, Replica]:
-        return {each.name: each for each in self.own}
-
-    @property
     def pids(self) -> list[int]:
         return [each.whereabouts.pid for each in self.own]
 

@@ -27,10 +27,6 @@ class Supervisor(Replica):
     def whereabouts(self) -> Whereabouts:
         return Whereabouts(None, self._keeper.process.pid, self._plan.cores, self._plan.gpus)
 
-    @property
-    def process(self) -> object:
-        return self._keeper.process
-
     async def stop(self) -> None:
         self._task.cancel()
         try:

@@ -8,6 +8,8 @@ from tests.server.running_server import ADMIN_FLAG, RunningServer, eventually
 
 SECRET = "the-millers-own-secret"
 WITH_SECRET = {"HEADRACE_JOIN_SECRET": SECRET}
+# Under the penalty a random model does not repeat itself, so a slip would show.
+VARIED = {"tokens": 800, "temperature": 0, "frequency_penalty": 1}
 LOBBY_FLAGS = ("--served-model-name=tiny", "--replicas=0", ADMIN_FLAG)
 
 

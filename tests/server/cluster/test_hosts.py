@@ -6,6 +6,7 @@ import pytest
 
 from tests.server.cluster.joining import (
     LOBBY_FLAGS,
+    VARIED,
     WITH_SECRET,
     RunningWorker,
     states,
@@ -54,7 +55,7 @@ def test_a_restarted_server_finds_its_workers_and_their_caches(serve):
     doomed, bystander = map(serve, PORTS)
     homes = [host_of(doomed.complete(prompt=prompt), doomed) for prompt in prompts]
     assert len(set(homes)) == 2
-    expected, stream = bystander.long_answer(seed=1), bystander.long_stream(seed=1)
+    expected, stream = bystander.long_answer(**VARIED), bystander.long_stream(**VARIED)
     with doomed.stream_endlessly():
         doomed.process.kill()
         doomed.process.wait()
@@ -72,10 +73,10 @@ def test_a_restarted_server_finds_its_workers_and_their_caches(serve):
 
 def test_a_partition_and_then_a_lost_host_cost_a_stream_nothing(serve, hosts):
     server = serve(PORTS[0])
-    names, sampling = set(server.workers()), {"tokens": 3000, "seed": 7}
-    expected = server.long_answer(**sampling)
+    names = set(server.workers())
+    expected = server.long_answer(**VARIED)
 
-    stream = server.long_stream(**sampling)
+    stream = server.long_stream(**VARIED)
     cut = hosts[host_of(stream.response, server)]
     cut.cut_off()
     assert text_of(stream) == expected
@@ -85,7 +86,7 @@ def test_a_partition_and_then_a_lost_host_cost_a_stream_nothing(serve, hosts):
     wait_for_states(server, "ready", "ready")
     assert set(server.workers()) == names
 
-    stream = server.long_stream(**sampling)
+    stream = server.long_stream(**VARIED)
     hosts[host_of(stream.response, server)].lose()
     assert text_of(stream) == expected
     assert server.metric("streams_moved_total") == 2

@@ -12,6 +12,7 @@ import trustme
 from headrace_engines.contract.peers import PEER_NAME
 from tests.server.cluster.joining import (
     SECRET,
+    VARIED,
     WITH_SECRET,
     fine_tuned,
     is_ready,
@@ -67,9 +68,9 @@ def test_a_server_without_weights_is_ready_while_it_has_a_worker(
     )
     assert_refused(lobby, other, "other weights")
 
-    engine, stream = worker.engine, lobby.long_stream(temperature=0)
+    engine, stream = worker.engine, lobby.long_stream(**VARIED)
     worker.process.terminate()
-    assert text_of(stream) == server.long_answer(temperature=0)
+    assert text_of(stream) == server.long_answer(**VARIED)
     assert worker.process.wait(30) == 0
     assert has_ended(engine)
     assert lobby.metric("streams_moved_total") == 0
@@ -82,10 +83,10 @@ def test_a_joined_engine_that_dies_or_hangs_is_replaced_under_its_stream(
 ):
     lobby = start_lobby("--stall-timeout-secs=2")
     start_worker(join_address(lobby))
-    expected = server.long_answer(seed=3)
+    expected = server.long_answer(**VARIED)
     for count, harm in enumerate((psutil.Process.kill, psutil.Process.suspend), 1):
         wait_for_states(lobby, "ready")
-        assert lobby.answer_despite(harm, seed=3) == expected
+        assert lobby.answer_despite(harm, **VARIED) == expected
         assert lobby.metric("worker_restarts_total") == count
 
 
@@ -165,9 +166,9 @@ def test_joined_workers_follow_reloads_and_new_versions(
     eventually(lambda: is_ready(lobby))
 
     (model / "config.pbtxt").write_text('backend: "embedded"\n')
-    stream = lobby.long_stream(temperature=0)
+    stream = lobby.long_stream(**VARIED)
     assert lobby.http.post("/v2/repository/models/tiny/load", headers=operator).status_code == 200
-    assert text_of(stream) == server.long_answer(temperature=0)
+    assert text_of(stream) == server.long_answer(**VARIED)
     assert lobby.workers()["embedded-0"]["pid"] == old.engine.pid
     before = lobby.complete().json()["choices"]
 

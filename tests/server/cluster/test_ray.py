@@ -2,14 +2,16 @@
 
 import contextlib
 import json
+import secrets
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.server.cluster.joining import text_of, wait_for_states
+from tests.server.cluster.joining import VARIED, text_of, wait_for_states
 from tests.server.running_server import (
     ADMIN_FLAG,
     ENDLESS,
@@ -20,11 +22,16 @@ from tests.server.running_server import (
 
 pytestmark = pytest.mark.slow
 
-QUIET = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    # So Ray does not look for its own address by way of a public one.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-}
+# Even when given their address, Ray's processes look up the route to a public one, for a message.
+# The variable stops that in those that are started, but this one must not see it to join a cluster.
+RAY = """
+import os
+from ray._private import services
+from ray.scripts.scripts import main
+services.node_ip_address_from_perspective = lambda *_: {address!r}
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+main()
+"""
 NO_ACCELERATORS = ("--num-gpus=0", '--resources={"TPU": 0}')
 # Ray would take half a minute to find a node dead.
 QUICK = {"health_check_period_ms": 1000, "health_check_timeout_ms": 2000}
@@ -51,18 +58,24 @@ class RayNodes:
         """How many of the nodes' processes have it in their command line."""
         count = 0
         for process in (each for host in self.hosts.values() for each in host.processes()):
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(psutil.Error):
                 count += any(part.startswith(word) for part in process.cmdline())
         return count
 
     def _start(self, host, *flags):
-        ray = sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"
+        ray = (
+            sys.executable,
+            "-c",
+            RAY.format(address=host.address),
+            "start",
+            "--disable-usage-stats",
+        )
         node = f"--node-ip-address={host.address}", "--num-cpus=1", "--object-store-memory=80000000"
         log = self._folder / f"{host.address}.log"
         with log.open("w") as output:
             ended = subprocess.run(
                 [*host.prefix, *ray, *node, *NO_ACCELERATORS, *flags],
-                env=environment(**QUIET, HOME=str(self._folder)),
+                env=environment(RAY_USAGE_STATS_ENABLED="0", HOME=str(self._folder)),
                 stdout=output,
                 stderr=output,
                 check=False,
@@ -75,7 +88,12 @@ class RayNodes:
 @pytest.fixture(scope="module")
 def ray(network):
     # Short, for Ray's sockets.
-    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("RAY_AUTH_MODE", "token")
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
         nodes = RayNodes(network, Path(folder))
         try:
             nodes.add()
@@ -135,11 +153,10 @@ def test_a_lost_node_costs_a_stream_nothing_and_its_worker_is_replaced(ray, netw
     assert names.keys() == ray.hosts.keys()
     at_home = f"/{names.pop(network.home.address)}"
     ((address, name),) = names.items()
-    sampling = {"tokens": 3000, "seed": 7}
-    expected = server.long_answer(**sampling)
+    expected = server.long_answer(**VARIED)
 
     server.admin("PATCH", at_home, json={"draining": True})
-    stream = server.long_stream(**sampling)
+    stream = server.long_stream(**VARIED)
     server.admin("PATCH", at_home, json={"draining": False})
     ray.hosts[address].lose()
     spare = ray.add()

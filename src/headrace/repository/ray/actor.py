@@ -49,7 +49,7 @@ class Actor:
                 placed_as=order.worker_id,
                 memory_share=node_share,
             ) as agent:
-                await agent.run()
+                await agent.run(connect_within_s=order.patience_s)
         except OperatorError as error:
             return f"on {own_host}: {error}"
         return "it was dismissed"

@@ -8,13 +8,13 @@ import os
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import msgspec
 import psutil
 import ray
-from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from headrace.core.errors import OperatorError
@@ -22,7 +22,7 @@ from headrace.repository.ray.actor import Actor, seal
 from headrace.repository.ray.bundles import Resources
 from headrace.repository.ray.messages import Cancel, Nodes, Order, Setup, Trouble, line_of
 from headrace.workers.join.settings import Address
-from headrace.workers.restarts import restart_delay_s
+from headrace.workers.restarts import STABLE_AFTER_S, restart_delay_s
 
 _LOOK_S = 1.0
 _CONNECT_TIMEOUT_S = 5.0
@@ -88,11 +88,13 @@ class _Driver:
     async def _keep(self, order: Order) -> NoReturn:
         failures = 0
         while True:
+            began = time.monotonic()
             try:
                 cause = await self._run_worker(order)
-                failures += 1
-            except RayError as error:
-                cause, failures = f"Ray lost it: {str(error).strip().splitlines()[-1]}", 0
+            except Exception as error:  # whatever it was, the server must hear of it
+                last_line = str(error).strip().rpartition("\n")[2]
+                cause = f"Ray lost it: {last_line or type(error).__name__}"
+            failures = 0 if time.monotonic() - began > STABLE_AFTER_S else failures + 1
             self._report(Trouble(cause, order.worker_id))
             await asyncio.sleep(restart_delay_s(failures))
 
@@ -100,8 +102,8 @@ class _Driver:
         """Gives why it cannot run."""
         cpus, gpus = order.bundle
         group = ray.util.placement_group([{"CPU": cpus} | ({"GPU": gpus} if gpus else {})])
+        ready = asyncio.ensure_future(group.ready())
         try:
-            ready = asyncio.ensure_future(group.ready())
             if not (await asyncio.wait([ready], timeout=order.patience_s))[0]:
                 waited = f"no node has had {order.bundle} free for {order.patience_s:g} s"
                 self._report(Trouble(waited, order.worker_id))
@@ -115,6 +117,7 @@ class _Driver:
             setup = seal(line_of(self._setup), public_key)
             return str(await actor.run.remote(setup, line_of(order), cpus / node_cpus))
         finally:
+            ready.cancel()
             # This ends the actor too.
             ray.util.remove_placement_group(group)
 

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import grpc
 from msgspec.structs import replace
 
+from headrace.core.errors import OperatorError
 from headrace.workers.connection import LocalConnection
 from headrace.workers.join.dialer import Dialer
 from headrace.workers.join.messages import Condition, Offer
@@ -28,13 +30,17 @@ class Agent:
         self._call_closed = asyncio.Event()
         self._dialers = [Dialer(each, settings, self, self._call_closed.set) for each in servers]
 
-    async def run(self) -> None:
-        """Until every server has dismissed it. Raises OperatorError if no first engine starts."""
+    async def run(self, connect_within_s: float | None = None) -> None:
+        """Until every server has dismissed it. Raises OperatorError if it cannot begin."""
         # Dialling begins at once, so that a refusal does not wait for the weights.
         dialling = asyncio.gather(*(each.run() for each in self._dialers))
         keeping = asyncio.create_task(self._keeper.keep(self))
         try:
-            done, _ = await asyncio.wait([dialling, keeping], return_when=asyncio.FIRST_COMPLETED)
+            wait = partial(asyncio.wait, [dialling, keeping], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await wait(timeout=connect_within_s)
+            if not (done or any(each.has_connected for each in self._dialers)):
+                raise OperatorError(self._dialers[0].last_news)
+            done, _ = await wait()
             done.pop().result()
         finally:
             dialling.cancel()

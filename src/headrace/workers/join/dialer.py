@@ -37,6 +37,8 @@ class Dialer:
         engine: LocalEngine,
         on_call_closed: Callable[[], None],
     ) -> None:
+        self.last_news = ""
+        self.has_connected = False
         self._address = address
         self._secret, self._tls = settings.secret, settings.tls.as_client()
         self._engine = engine
@@ -44,7 +46,6 @@ class Dialer:
         self._link: Link | None = None
         self._calls: dict[int, tuple[asyncio.Queue[bytes], asyncio.Task[None]]] = {}
         self._is_dismissed = False
-        self._last_news = ""
 
     @property
     def is_in_use(self) -> bool:
@@ -61,7 +62,7 @@ class Dialer:
                     log.info("the server at %s has removed this worker", self._address)
                     return
                 verb = "lost" if self._link else "cannot join"
-                self._note(logging.WARNING, f"{verb} {self._address}: {error}; trying again")
+                self._note(logging.WARNING, f"{verb} {self._address}: {error}")
                 delay_s = _FIRST_DELAY_S if self._link else min(2 * delay_s, _LONGEST_DELAY_S)
             finally:
                 self._link = None
@@ -84,7 +85,7 @@ class Dialer:
             raise LinkError(str(error) or "it does not answer") from None
         with contextlib.closing(writer):
             link = await greet_server(reader, writer, self._secret, self._tls, self._address.host)
-            self._link = link
+            self._link, self.has_connected = link, True
             link.tell(Kind.OFFER, self._engine.offer)
             self.tell_condition()
             await link.run(self._on_frame)
@@ -138,6 +139,6 @@ class Dialer:
         self._on_call_closed()
 
     def _note(self, level: int, news: str) -> None:
-        if news != self._last_news:
-            self._last_news = news
+        if news != self.last_news:
+            self.last_news = news
             log.log(level, "%s", news)
