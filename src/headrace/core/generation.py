@@ -146,6 +146,8 @@ class GenerateRequest:
     """How many of the likeliest tokens to give beside each chosen one. None is no logprobs."""
 
     prompt_top_logprobs: int | None = None
+    images: tuple[Image, ...] = ()
+    """For the placeholders in a prompt that is not a chat."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from headrace.core.errors import DeadlineError, InvalidRequestError, QueueFullError
-from headrace.core.generation import Chat, GenerateRequest, Generation, Image, Message, Prompt
+from headrace.core.generation import Chat, GenerateRequest, Image, Message, Prompt
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
 from headrace.repository.live_generation import LiveGeneration
@@ -65,7 +65,7 @@ class LanguageModel:
             await self._emptied.wait()
 
     @contextlib.asynccontextmanager
-    async def generate(self, request: GenerateRequest) -> AsyncIterator[Generation]:
+    async def generate(self, request: GenerateRequest) -> AsyncIterator[LiveGeneration]:
         outcome: Outcome = "cancelled"
         generation = None
         self._open_requests += 1
@@ -156,7 +156,7 @@ class LanguageModel:
             prompt_top_logprobs=request.prompt_top_logprobs,
             grammar=encoded.constraint and Grammar(lark=encoded.constraint.lark),
             adapter=adapter,
-            media=[Media(mime_type=e.mime_type, data=e.data) for e in _images(request.prompt)],
+            media=[Media(mime_type=e.mime_type, data=e.data) for e in _images(request)],
         )
         return encoded, [first, *(_sibling(first, number) for number in range(1, request.choices))]
 
@@ -169,9 +169,9 @@ def _sibling(first: Submit, number: int) -> Submit:
     return submit
 
 
-def _images(prompt: Prompt) -> list[Image]:
-    if not isinstance(prompt, Chat):
-        return []
+def _images(request: GenerateRequest) -> Sequence[Image]:
+    if not isinstance(prompt := request.prompt, Chat):
+        return request.images
     contents = (each.content for each in prompt.messages if not isinstance(each.content, str))
     return [part for parts in contents for part in parts if isinstance(part, Image)]
 

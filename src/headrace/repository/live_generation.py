@@ -51,11 +51,14 @@ class LiveGeneration:
         return next((stream.author.name for stream in self._streams if stream.author), "")
 
     @property
+    def prompt_tokens(self) -> int:
+        return self._streams[0].prompt_tokens
+
+    @property
     def usage(self) -> Usage:
-        first = self._streams[0]
         return Usage(
-            first.prompt_tokens,
-            first.cached_tokens,
+            self.prompt_tokens,
+            self._streams[0].cached_tokens,
             sum(answer.token_count for answer in self._answers),
             sum(answer.reasoning_tokens for answer in self._answers),
         )
@@ -87,6 +90,10 @@ class _Choice:
         self._spell = spell
         self._scheduler = scheduler
 
+    @property
+    def token_count(self) -> int:
+        return self._answer.token_count
+
     async def read(self) -> Delta:
         answer = self._answer
         delta = answer.extend(*([], None) if answer.has_more else await self._stream.read())
@@ -104,9 +111,9 @@ class _ScoredChoice(_Choice):
     """Every token that counts in the usage has its logprobs, whether or not it shows as text."""
 
     async def read(self) -> Delta:
-        told = self._answer.token_count
+        told = self.token_count
         delta = await super().read()
-        new = slice(told, self._answer.token_count)
+        new = slice(told, self.token_count)
         delta.logprobs = _spelt(
             self._stream.token_ids[new], self._stream.logprobs[new], self._spell
         )

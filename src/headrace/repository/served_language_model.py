@@ -5,17 +5,14 @@ import time
 from functools import partial
 
 from headrace.core import errors
-from headrace.core.inference import Call, InferRequest, InferResponse, Outcome, Receiver
+from headrace.core.inference import Call, InferRequest, Outcome, Receiver
 from headrace.core.protos.model_config_pb2 import DataType, ModelConfig
 from headrace.repository.language_model import LanguageModel
 from headrace.repository.source import ModelSource
-from headrace.repository.text_tensors import (
-    Dialect,
-    Progress,
-    TensorRtLlmDialect,
-    TextCall,
-    VllmDialect,
-)
+from headrace.repository.tensor_answer import respond
+from headrace.repository.tensorrt_llm_tensors import PREFIX, TensorRtLlmDialect
+from headrace.repository.text_tensors import Dialect, TextCall
+from headrace.repository.vllm_tensors import VllmDialect
 from headrace.telemetry.inference import InferStats, Timing
 from headrace.telemetry.tracing import Tracer
 from headrace_backends.contract.datatypes import config_type_of
@@ -81,24 +78,9 @@ class ServedLanguageModel:
         self, request: InferRequest, call: TextCall, receiver: Receiver, arrived_ns: int
     ) -> Outcome:
         """Gives the last response."""
-        whole, told_chars, told_tokens = "", 0, 0
+        wanted = request.outputs or self.signature.outputs
         async with self.language.generate(call.request) as generation:
-            while True:
-                delta = await generation.choices[0].read()
-                text, finish_reason = delta.text, delta.finish_reason
-                whole += text
-                if finish_reason is None and not (call.streams and text):
-                    continue
-                usage = generation.usage
-                new_tokens = usage.completion_tokens - told_tokens
-                progress = Progress(whole[told_chars:], whole, new_tokens, usage, finish_reason)
-                told_chars, told_tokens = len(whole), usage.completion_tokens
-                tensors = self._dialect.write(call, progress)
-                wanted = request.outputs or self.signature.outputs
-                response = InferResponse([each for each in tensors if each.name in wanted])
-                if finish_reason is not None:
-                    break
-                receiver(response, False)
+            response = await respond(generation, self._dialect, call, wanted, receiver)
         timing = Timing(arrived_ns, 0, time.monotonic_ns() - arrived_ns, 0)
         self.stats.note_batch(1, 1, 0, timing)
         if self._tracer.is_on:
@@ -155,6 +137,6 @@ def _dialect_of(source: ModelSource) -> Dialect:
     names = [each.name for each in source.config.input]
     if "stream" in names or "sampling_parameters" in names:
         return VllmDialect()
-    is_listed = any(n == "streaming" or n.startswith(TensorRtLlmDialect.PREFIX) for n in names)
+    is_listed = any(n == "streaming" or n.startswith(PREFIX) for n in names)
     is_its_engine = source.groups[0].engine == "tensorrtllm"
     return TensorRtLlmDialect() if is_listed or is_its_engine else VllmDialect()

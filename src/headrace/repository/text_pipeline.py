@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import dataclasses
 import struct
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
 import msgspec
@@ -17,25 +17,28 @@ from headrace.core.generation import (
     FinishReason,
     GenerateRequest,
     Generation,
+    Prompt,
     SamplingOptions,
+    TokenLogprobs,
     Usage,
 )
 from headrace.core.inference import InferRequest, InferResponse, Tensor
 from headrace.core.responses import Inbox
 from headrace.core.signature import Signature, TensorSpec
-from headrace.repository.chat_json import write_chat
+from headrace.repository.chat_json import beyond_json, write_chat
+from headrace.text.format_options import as_structured_outputs
 from headrace_backends.contract.datatypes import STRUCT_CODES, join_strings, split_strings
 
 # All are sent as true. So a model gives the same answer whether or not its client streams.
 _SWITCHES = (
     *("stream", "exclude_input_in_output", "return_finish_reason"),
-    *("return_num_input_tokens", "return_num_output_tokens"),
+    *("return_num_input_tokens", "return_num_output_tokens", "return_reasoning"),
 )
 _PROMPTS = ("messages", "text_input")
 _INPUTS = dict.fromkeys((*_PROMPTS, "sampling_parameters"), "BYTES") | dict.fromkeys(
     _SWITCHES, "BOOL"
 )
-_OUTPUTS = ("text_output", "finish_reason", "num_input_tokens", "num_output_tokens")
+_OUTPUTS = ("text_output", "reasoning", "finish_reason", "num_input_tokens", "num_output_tokens")
 _COUNT_TYPES = ("INT32", "UINT32", "INT64", "UINT64")
 _NO_OPTIONS = SamplingOptions()
 
@@ -63,6 +66,12 @@ class TextPipeline:
 
     @contextlib.asynccontextmanager
     async def generate(self, request: GenerateRequest) -> AsyncIterator[Generation]:
+        if (name := _beyond_tensors(request)) is not None:
+            raise errors.UnsupportedOptionError(
+                f"{name!r} is not supported by the model {self._model.name!r}, which is a "
+                "pipeline. Leave it out.",
+                name,
+            )
         signature = self._model.signature
         values = self._prompt(request) | self._options(request) | dict.fromkeys(_SWITCHES, b"\1")
         inputs = [
@@ -74,7 +83,7 @@ class TextPipeline:
         inbox: Inbox[None] = Inbox()
         call = self._model.submit(InferRequest(inputs, outputs), partial(inbox.put, None))
         try:
-            yield _Generation(self._model.name, inbox)
+            yield _Generation(self._model.name, request.prompt, inbox)
         finally:
             call.cancel()
 
@@ -107,6 +116,8 @@ class TextPipeline:
             "stop": request.stop_strings,
             "cache_salt": request.cache_salt,
             "priority": request.service.priority,
+            "structured_outputs": request.format and as_structured_outputs(request.format),
+            "lora_name": request.adapter,
         }
         options |= {name: value for name, value in others.items() if value}
         if options and "sampling_parameters" not in self._model.signature.inputs:
@@ -120,12 +131,14 @@ class TextPipeline:
 
 
 class _Generation:
-    def __init__(self, worker: str, inbox: Inbox[None]) -> None:
+    def __init__(self, worker: str, prompt: Prompt, inbox: Inbox[None]) -> None:
         self.worker = worker
         self.choices = (self,)
+        self._prompt = prompt
         self._inbox = inbox
         # A model may cut its text in the middle of a character.
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._reasoning = ""
         self._finish_reason: FinishReason = "stop"
         self._prompt_tokens = self._completion_tokens = 0
         self._failure: errors.RequestError | None = None
@@ -134,9 +147,16 @@ class _Generation:
     def usage(self) -> Usage:
         return Usage(self._prompt_tokens, 0, self._completion_tokens)
 
+    def prompt_text(self) -> str:
+        return str(self._prompt)
+
+    def prompt_logprobs(self) -> Sequence[TokenLogprobs]:
+        return ()
+
     async def read(self) -> Delta:
         pieces: list[str] = []
-        while self._failure is None and (not pieces or self._inbox):
+        self._reasoning = ""
+        while self._failure is None and (not (pieces or self._reasoning) or self._inbox):
             _, outcome, last = await self._inbox.get()
             if isinstance(outcome, errors.RequestError):
                 self._failure = outcome
@@ -144,17 +164,19 @@ class _Generation:
             if text := self._decoder.decode(self._take(outcome) if outcome else b"", final=last):
                 pieces.append(text)
             if last:
-                return Delta("".join(pieces), self._finish_reason)
+                return Delta("".join(pieces), self._finish_reason, self._reasoning)
         # The text that came before a failure is given first.
-        if self._failure is not None and not pieces:
+        if self._failure is not None and not (pieces or self._reasoning):
             raise self._failure
-        return Delta("".join(pieces))
+        return Delta("".join(pieces), None, self._reasoning)
 
     def _take(self, response: InferResponse) -> bytes:
         text = b""
         for tensor in response.outputs:
             if tensor.name == "text_output":
                 text = b"".join(_strings(tensor))
+            elif tensor.name == "reasoning":
+                self._reasoning += b"".join(_strings(tensor)).decode(errors="replace")
             elif tensor.name == "finish_reason":
                 self._finish_reason = "length" if b"length" in _strings(tensor) else "stop"
             elif tensor.name == "num_input_tokens":
@@ -162,6 +184,19 @@ class _Generation:
             elif tensor.name == "num_output_tokens":
                 self._completion_tokens += _count(tensor)
         return text
+
+
+def _beyond_tensors(request: GenerateRequest) -> str | None:
+    """The name of an option that a pipeline has no input for, or no output."""
+    used = {
+        "n": request.choices > 1,
+        "logprobs": request.top_logprobs is not None,
+        "prompt_logprobs": request.prompt_top_logprobs is not None,
+        "max_tokens": request.sampling.max_tokens == 0,
+        "image": request.images,
+    }
+    of_chat = beyond_json(request.prompt) if isinstance(request.prompt, Chat) else None
+    return next((name for name, is_used in used.items() if is_used), of_chat)
 
 
 def _takes_one(spec: TensorSpec, datatype: str) -> bool:

@@ -51,6 +51,7 @@ _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "kv_transfer_params": ({},),
     # Of Triton's vLLM backend
     "lora_name": (),
+    "guided_decoding": (),
 }
 
 

@@ -74,6 +74,8 @@ def test_a_completion_is_continued_without_its_prompt(chat_pipeline):
     [
         ({"model": "front", "prompt": [1, 2]}, "not token ids"),
         ({"model": "front", "max_tokens": 10**6}, "In step 1 ('tiny')"),
+        ({"model": "front", "n": 2}, "'n' is not supported"),
+        ({"model": "front", "logprobs": 0}, "'logprobs' is not supported"),
         ({"model": "pirate"}, "use /v1/chat/completions"),
         ({"model": "upper"}, "no BYTES output 'text_output'"),
     ],
@@ -82,6 +84,29 @@ def test_what_a_pipeline_cannot_take_is_refused_with_the_reason(chat_pipeline, f
     response = chat_pipeline.complete(stream=True, **fields)
     assert response.status_code == 400
     assert words in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("tools", {"tools": [{"type": "function", "function": {"name": "f"}}]}),
+        ("tool_calls", {"messages": [{"role": "tool", "content": "1", "tool_call_id": "a"}]}),
+        ("chat_template_kwargs", {"chat_template_kwargs": {"mood": "calm"}}),
+        ("add_generation_prompt", {"add_generation_prompt": False}),
+    ],
+)
+def test_what_the_messages_tensor_cannot_hold_is_refused_by_name(chat_pipeline, name, fields):
+    body = {"model": "front", "messages": HELLO, **fields}
+    response = chat_pipeline.http.post("/v1/chat/completions", json=body)
+    assert (response.status_code, response.json()["error"]["param"]) == (400, name)
+
+
+def test_a_format_and_a_bias_are_passed_on(chat_pipeline):
+    chosen = chat_pipeline.complete(model="front", guided_choice=["north"], echo=True).json()
+    assert chosen["choices"][0]["text"] == "Hellonorth"
+    biased = [chat_pipeline.complete(model=m, logit_bias={"900": 100}) for m in ("front", "tiny")]
+    texts = [each.json()["choices"][0]["text"] for each in (*biased, chat_pipeline.complete())]
+    assert texts[0] == texts[1] != texts[2]
 
 
 @pytest.mark.parametrize("name", ["front", "pirate"])

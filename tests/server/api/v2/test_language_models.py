@@ -1,5 +1,6 @@
 """An LLM on the v2 protocol, with the tensors of Triton's vLLM and TensorRT-LLM backends."""
 
+import base64
 import json
 
 import numpy as np
@@ -9,6 +10,7 @@ import tritonclient.http
 
 from tests.server.api.v2.wire import events_of, inputs_of, stream_to
 from tests.server.running_server import ENDLESS, HELLO
+from tests.server.text.scripted import say, scripted_server
 from tests.tensor_models import write_model
 
 GENERATE = "/v2/models/tiny/generate"
@@ -99,6 +101,58 @@ def test_a_plain_infer_gives_the_whole_answer(server, answer, module):
     assert result.as_numpy("text_output")[0].decode() == answer
 
 
+def test_each_choice_has_its_element_whole_or_streamed(server):
+    options = {"n": 3, "seed": 5, "max_tokens": 6, "ignore_eos": True}
+    body = {"text_input": "Hello", "exclude_input_in_output": True, **options}
+    body |= {"return_num_output_tokens": True, "return_finish_reason": True}
+    whole = server.http.post(GENERATE, json=body).json()
+    assert len(set(whole["text_output"])) == 3
+    assert (whole["num_output_tokens"], whole["finish_reason"]) == ([6] * 3, ["length"] * 3)
+    events = events_of(server.http.post(f"{GENERATE}_stream", json=body | {"stream": True}))
+    pieces = zip(*(event["text_output"] for event in events), strict=True)
+    assert list(map("".join, pieces)) == whole["text_output"]
+    alone = server.http.post(GENERATE, json=body | {"n": 1}).json()["text_output"]
+    assert alone == whole["text_output"][0]
+    next_seed = server.http.post(GENERATE, json=body | {"seed": 6}).json()["text_output"]
+    assert not set(next_seed) & set(whole["text_output"])
+
+
+def test_logprobs_come_by_token_id_with_their_sum(server, answer):
+    asked = {"return_logprobs": True, "return_cumulative_logprob": True}
+    body = {"text_input": "Hello", "logprobs": 2, **GREEDY, **asked}
+    reply = server.http.post(GENERATE, json=body).json()
+    steps = [list(step.values()) for step in json.loads(reply["logprobs"])]
+    assert [[each["rank"] for each in step] for step in steps] == [[1, 2]] * 12
+    assert "".join(step[0]["decoded_token"] for step in steps) == answer
+    assert reply["cumulative_logprob"] == pytest.approx(sum(step[0]["logprob"] for step in steps))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"sampling_parameters": json.dumps({"structured_outputs": {"regex": "ab{2}"}})},
+        {"structured_outputs": json.dumps({"choice": ["abb"]})},
+        {"guided_decoding": json.dumps({"grammar": 'root ::= "a" "bb"'})},
+        {"guided_regex": "abb", "ignore_eos": True},
+    ],
+)
+def test_an_answer_can_be_given_a_format(server, fields):
+    reply = server.http.post(GENERATE, json={"text_input": "Hello", **fields}).json()
+    assert reply["text_output"] == "Helloabb"
+
+
+def test_images_reach_the_engine_and_reasoning_has_its_own_output(tmp_path, server):
+    png = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
+    pictured = {"text_input": say("A cat."), "image": [png], "exclude_input_in_output": True}
+    refusal = server.http.post(GENERATE, json=pictured)
+    assert refusal.status_code == 400, "the tiny model has no eyes"
+    messages = json.dumps([{"role": "user", "content": say("<think>Hm.</think>Yes.")}])
+    with scripted_server(tmp_path) as seeing:
+        assert seeing.http.post(GENERATE, json=pictured).json()["text_output"] == "A cat."
+        reply = seeing.http.post(GENERATE, json={"messages": messages, "return_reasoning": True})
+    assert (reply.json()["reasoning"], reply.json()["text_output"]) == ("Hm.", "Yes.")
+
+
 def test_cancelling_a_stream_stops_the_generation(server):
     before = server.metric("requests_total", outcome="cancelled")
     with stream_to(server) as (client, receive):
@@ -116,6 +170,7 @@ def test_cancelling_a_stream_stops_the_generation(server):
         ({"max_tokens": 10**7}, "65536"),
         ({"stream": True, "exclude_input_in_output": False}, "exclude_input_in_output"),
         ({"image": "AAAA"}, "'image'"),
+        ({"prompt_logprobs": 1}, "prompt_logprobs"),
         ({"stop": ["a"]}, "As a parameter"),
     ],
 )
@@ -144,3 +199,7 @@ def test_a_repository_with_tensorrt_llms_inputs_keeps_them(
     texts = [e["text_output"] for e in events_of(other.http.post(f"{GENERATE}_stream", json=body))]
     assert texts[-1] == greedy
     assert all(greedy.startswith(text) for text in texts)
+    asked = {"return_stop_reason": True, "return_cumulative_logprob": True}
+    body = {"text_input": "Hello", "sampling_param_stop": greedy[-3:], **asked}
+    reply = other.http.post(GENERATE, json=body).json()
+    assert (reply["stop_reason"], reply["cumulative_logprob"] < 0) == (greedy[-3:], True)
