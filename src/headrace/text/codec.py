@@ -97,7 +97,8 @@ class TextCodec:
         if (markers := outline.markers) not in self._spellings:
             self._spellings[markers] = Spellings(self._tokenizer, markers)
         # A format holds for the text as the tokens spell it, with any space at its start.
-        continues = has_format or not isinstance(request.prompt, Chat)
+        prompt = request.prompt
+        continues = has_format or not isinstance(prompt, Chat) or prompt.continue_final_message
         detokenizer = Detokenizer(self._spellings[markers], continues=continues)
         stops = Stops(request.stop_strings, stop_token_ids, request.sampling.min_tokens, has_format)
         if outline.reasoning is None and outline.calls is None:

@@ -54,9 +54,9 @@ FORMATS = {
 def test_whatever_the_grammar_allows_has_the_format_after_any_reasoning(speakers, name, kind):
     speaker, (format, fits) = speakers[name], FORMATS[kind]
     request, chance = asking((), format), random.Random(0)
-    answers = [speaker.wander(request, chance) for _ in range(12)]
+    answers = [speaker.wander(request, chance) for _ in range(24)]
     heard = [speaker.hear(request, [token_ids]) for token_ids in answers if token_ids is not None]
-    assert len(heard) > 6
+    assert len(heard) > 12
     assert [each.text for each in heard if not fits(each.text)] == []
     assert any(each.parts[0][0] == "reasoning" for each in heard) == (name != "plain")
 

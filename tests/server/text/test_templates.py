@@ -176,5 +176,5 @@ def test_arguments_in_the_history_must_be_an_object(speakers):
 )
 def test_a_continued_message_goes_on_where_it_was(speakers, begun, first_part):
     chat = Chat((ASKING, Message("assistant", begun)), continue_final_message=True)
-    heard = speakers["hermes"].say(replace(asking(), prompt=chat), " then")
-    assert heard.parts == [(first_part, " then")]
+    heard = speakers["hermes"].say(replace(asking(), prompt=chat), ", then")
+    assert heard.parts == [(first_part, ", then")]

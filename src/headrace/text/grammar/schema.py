@@ -1,10 +1,9 @@
 """Makes a JSON schema fit for llguidance. It may narrow what the schema allows, but never widens.
 
 llguidance refuses by name the keywords that it cannot enforce. What it would get wrong in silence
-is refused here. Both raise or give the cause, for a sentence that names the schema.
+is refused here.
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
@@ -20,7 +19,7 @@ _SCHEMAS = {
     *("anyOf", "allOf", "oneOf"),
 }
 # Generators such as Zod write these, which say nothing and which llguidance would refuse.
-_VACUOUS = {"uniqueItems": False, "propertyNames": {"type": "string"}}
+_VACUOUS = (("uniqueItems", False), ("propertyNames", {"type": "string"}))
 _BOUNDS = {"minimum": -1, "exclusiveMinimum": -1, "maximum": 1, "exclusiveMaximum": 1}
 # llguidance reads every number as a double.
 _LARGEST_EXACT = 2**53 - 1
@@ -28,7 +27,7 @@ _DEEPEST = 40
 
 
 class SchemaError(Exception):
-    pass
+    """Its message goes on from a sentence that names the schema."""
 
 
 def enforceable(schema: JsonObject) -> JsonObject:
@@ -77,7 +76,7 @@ def _fit(schema: Any, depth: int) -> Any:
             raise SchemaError("a $ref must point into the schema itself, as nothing is fetched")
         elif key == "minProperties" and _may_repeat_keys(schema):
             raise SchemaError("a minProperties above 1 needs that many required properties")
-        elif (key not in ANNOTATIONS or key == "$schema") and _VACUOUS.get(key, math.nan) != value:
+        elif key not in ANNOTATIONS - {"$schema"} and (key, value) not in _VACUOUS:
             fit[key] = value
     return fit
 
