@@ -53,6 +53,9 @@ class CacheMirror:
         self._copies_by_key.clear()
         self._copies_by_hash.clear()
 
+    def snapshot(self) -> list[pb.CacheEvent]:
+        return [pb.CacheEvent(stored=ours) for ours in self._copies_by_hash]
+
     @property
     def has_events(self) -> bool:
         return bool(self._events)

@@ -6,35 +6,37 @@ leave as one Step. Statistics and events must be asked for, and follow in Steps 
 
 import asyncio
 import contextlib
-import inspect
+import logging
 import time
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from tensorrt_llm.llmapi import LLM, RequestError, RequestOutput, SamplingParams
+from tensorrt_llm.llmapi import LLM, RequestError, RequestOutput
 
 from ..contract import engine_pb2 as pb
-from ..contract.async_engine import Streams
+from ..contract.block_hash import root_hash_of
+from ..contract.handover import HELD_S
 from ..contract.refusal import RefusedError
+from ..contract.streams import Stream, Streams
 from .cache_events import EventTranslator
-from .sampling import sampling_arguments
+from .disaggregation import handover, params_for
+from .requests import Requests
 
 _BUSY_POLL_S = 0.02
 _IDLE_POLL_S = 1.0
 # A request's blocks are stored after its last token, so the polling stays quick for a while.
 _BUSY_FOR_S = 1.0
 
+log = logging.getLogger(__name__)
+
 
 class TensorRtBackend:
     def __init__(
-        self, llm: LLM, description: pb.Description, full_sampler: bool, streams: Streams
+        self, llm: LLM, description: pb.Description, requests: Requests, streams: Streams
     ) -> None:
         self.description = description
         self._llm = llm
-        self._full_sampler = full_sampler
-        self._can_ignore_prompt = (
-            "prompt_ignore_length" in inspect.signature(SamplingParams).parameters
-        )
+        self._requests = requests
         self._streams = streams
         self._translator = EventTranslator(streams.cache, description.block_size)
         self._results: dict[str, RequestOutput] = {}
@@ -45,23 +47,18 @@ class TensorRtBackend:
         self._step_is_due = False
 
     async def add(self, request_id: str, submit: pb.Submit) -> None:
-        arguments = sampling_arguments(
-            submit, self.description, self._full_sampler, self._can_ignore_prompt
-        )
-        tokens = list(submit.prompt_token_ids)
         try:
-            result = self._llm.generate_async(
-                tokens.copy(),
-                sampling_params=SamplingParams(**arguments),
-                streaming=True,
-                cache_salt=submit.cache_salt or None,
-            )
+            arguments = await self._requests.arguments(submit)
+            if (stream := self._streams.live.get(request_id)) is None:
+                return
+            transfer = params_for(submit)
+            self._start(request_id, submit, arguments | {"disaggregated_params": transfer})
         except (ValueError, RequestError) as error:
             raise RefusedError(str(error)) from None
-        self._results[request_id] = result
-        self._translator.expect(request_id, submit.cache_salt, tokens)
-        stops = frozenset(submit.sampling.stop_token_ids)
-        reader = asyncio.create_task(self._read(request_id, result, tokens, stops))
+        is_fetching = transfer is not None and not submit.prefill_only
+        reader = asyncio.create_task(
+            self._read(request_id, stream, arguments if is_fetching else None)
+        )
         self._readers.add(reader)
         reader.add_done_callback(self._readers.discard)
         self._wake.set()
@@ -107,35 +104,72 @@ class TensorRtBackend:
             batch.get("numCtxTokens", 0) + batch.get("numGenRequests", 0),
         )
 
+    def _start(self, request_id: str, submit: pb.Submit, arguments: Mapping[str, Any]) -> None:
+        prompt = list(submit.prompt_token_ids)
+        self._results[request_id] = self._llm.generate_async(prompt, **arguments)
+
     async def _read(
-        self, request_id: str, result: RequestOutput, tokens: list[int], stops: frozenset[int]
+        self, request_id: str, stream: Stream, fallback: Mapping[str, Any] | None
     ) -> None:
-        """Adds the answer to `tokens`, which begin as the prompt."""
-        prompt_tokens = len(tokens)
+        """`fallback` is for computing the prompt here, if the request is one that fetches it."""
+        tokens = list(stream.submit.prompt_token_ids)
+        self._translator.expect(request_id, root_hash_of(stream.submit), tokens)
         try:
-            async for _ in result:
-                output = result.outputs[0]
-                new = output.token_ids[len(tokens) - prompt_tokens :]
-                tokens += new
-                reason = pb.FINISH_REASON_UNSPECIFIED
-                if result.finished and output.finish_reason not in ("stop", "length"):
-                    raise RequestError(f"TensorRT-LLM ended the request: {output.finish_reason}")
-                if result.finished and tokens[-1] in stops and len(tokens) > prompt_tokens:
-                    reason = pb.FINISH_REASON_STOP
-                elif result.finished and output.finish_reason == "stop":
-                    # The engine may leave out its end_id, which is then the only stop token.
-                    new, reason = [*new, *stops], pb.FINISH_REASON_STOP
-                elif result.finished:
-                    reason = pb.FINISH_REASON_LENGTH
-                if new or reason:
-                    self._streams.add_tokens(request_id, new, reason, result.cached_tokens)
-                    self._send_step_soon()
+            try:
+                await self._relay(request_id, stream, tokens, is_fetched=fallback is not None)
+            except RequestError as error:
+                if fallback is None or stream.answered or request_id not in self._streams.live:
+                    raise
+                log.warning("a prompt's KV blocks did not come, so it is computed: %s", error)
+                self._start(request_id, stream.submit, fallback)
+                await self._relay(request_id, stream, tokens, is_fetched=False)
         except RequestError as error:
             self._streams.fail(request_id, str(error), pb.FINISH_REASON_FAILED)
         except Exception as error:
             self._fatal = error
         finally:
             self._end(request_id)
+
+    async def _relay(
+        self, request_id: str, stream: Stream, tokens: list[int], is_fetched: bool
+    ) -> None:
+        """Adds the answer to `tokens`, which begin as the prompt."""
+        submit, result = stream.submit, self._results[request_id]
+        prompt_tokens, stops = len(tokens), frozenset(submit.sampling.stop_token_ids)
+        async for _ in result:
+            output = result.outputs[0]
+            new = output.token_ids[len(tokens) - prompt_tokens :]
+            tokens += new
+            reason = pb.FINISH_REASON_UNSPECIFIED
+            if result.finished and output.finish_reason not in ("stop", "length", "not_finished"):
+                raise RequestError(f"TensorRT-LLM ended the request: {output.finish_reason}")
+            if result.finished and tokens[-1] in stops and len(tokens) > prompt_tokens:
+                reason = pb.FINISH_REASON_STOP
+            elif result.finished and output.finish_reason == "stop":
+                # The engine may leave out its end_id, which is then the only stop token.
+                new, reason = [*new, *stops], pb.FINISH_REASON_STOP
+            elif result.finished:
+                reason = pb.FINISH_REASON_LENGTH
+            if not (new or reason) or request_id not in self._streams.live:
+                continue
+            is_first = not stream.answered
+            if submit.prefill_only:
+                delta = self._streams.tell(stream, [], pb.FINISH_REASON_PREFILLED)
+                delta.kv_transfer_parameters = self._handover(submit, output, reason)
+            else:
+                delta = self._streams.tell(stream, new, reason)
+            if is_first:
+                fetched = prompt_tokens if is_fetched else 0
+                delta.prompt.tokens, delta.prompt.transferred_tokens = prompt_tokens, fetched
+                delta.prompt.cached_tokens = fetched or min(result.cached_tokens, prompt_tokens)
+            self._send_step_soon()
+
+    def _handover(self, submit: pb.Submit, output: Any, reason: pb.FinishReason) -> bytes:
+        room = self.description.max_model_len - len(submit.prompt_token_ids)
+        is_whole = reason == pb.FINISH_REASON_STOP or min(submit.sampling.max_tokens, room) == 1
+        held_ms = self._llm.args.cache_transceiver_config.kv_transfer_timeout_ms
+        held_s = held_ms / 1000 if held_ms else HELD_S
+        return handover(submit, output.disaggregated_params, is_whole, held_s)
 
     def _end(self, request_id: str) -> None:
         del self._results[request_id]

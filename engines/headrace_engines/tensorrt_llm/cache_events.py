@@ -1,8 +1,8 @@
 """TensorRT-LLM's cache events, applied to our mirror.
 
-The engine keeps salts apart, but its events do not say whose a block is. So the salt of a chain
-of blocks is taken from the recent request that began with the same tokens. A wrong guess could
-only misroute a request: it shows nobody another's blocks.
+The engine keeps salts apart, but its events do not say whose a block is. So the root hash of a
+chain of blocks is taken from the recent request that began with the same tokens. A wrong guess
+could only misroute a request: it shows nobody another's blocks.
 """
 
 import logging
@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..contract.block_hash import block_hash, root_hash
+from ..contract.block_hash import block_hash
 from ..contract.cache_mirror import CacheMirror
 
 # How long after a request's end its blocks may still be announced.
@@ -24,12 +24,12 @@ class EventTranslator:
         self._mirror = mirror
         self._block_size = block_size
         self._next_event: int | None = None
-        self._requests: dict[str, tuple[str, list[int]]] = {}
+        self._requests: dict[str, tuple[bytes, list[int]]] = {}
         self._retired: deque[tuple[float, str]] = deque()
 
-    def expect(self, request_id: str, cache_salt: str, tokens: list[int]) -> None:
+    def expect(self, request_id: str, root: bytes, tokens: list[int]) -> None:
         """The caller goes on adding the answer to `tokens`."""
-        self._requests[request_id] = cache_salt, tokens
+        self._requests[request_id] = root, tokens
 
     def retire(self, request_id: str, now_s: float) -> None:
         self._retired.append((now_s, request_id))
@@ -72,8 +72,8 @@ class EventTranslator:
 
     def _root(self, chain: list[int]) -> bytes | None:
         roots = [
-            root_hash(salt)
-            for salt, tokens in reversed(self._requests.values())
+            root
+            for root, tokens in reversed(self._requests.values())
             if tokens[0] == chain[0] and tokens[: len(chain)] == chain
         ]
         first_block = chain[: self._block_size]

@@ -15,16 +15,23 @@ def sampling_arguments(
     submit: pb.Submit, engine: pb.Description, full_sampler: bool, can_ignore_prompt: bool
 ) -> dict[str, Any]:
     sampling, prompt_tokens = submit.sampling, len(submit.prompt_token_ids)
+    if sampling.min_tokens and submit.HasField("grammar"):
+        # It would ban the stop token even where the grammar allows no other.
+        raise RefusedError("TensorRT-LLM does not support min_tokens together with a grammar")
     if not full_sampler:
         _check_plain(sampling)
     max_tokens = min(sampling.max_tokens, engine.max_model_len - prompt_tokens)
-    arguments = {
+    arguments: dict[str, Any] = {
         "max_tokens": max_tokens,
         "detokenize": False,
         "repetition_penalty": sampling.repetition_penalty,
         **_stopping(sampling, max_tokens),
         **_choosing(sampling, engine.vocab_size),
     }
+    if sampling.logit_bias:
+        bias = arguments["embedding_bias"] = [0.0] * engine.vocab_size
+        for token, value in sampling.logit_bias.items():
+            bias[token] = value
     if sampling.presence_penalty or sampling.frequency_penalty:
         # Unless it is told otherwise, the engine counts the prompt's tokens too.
         if not can_ignore_prompt:

@@ -5,18 +5,21 @@ step into an object and a wake-up for each request, which would only have to be 
 """
 
 import asyncio
-from typing import NoReturn
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NoReturn
 
-from vllm.exceptions import VLLMClientError
-from vllm.inputs import tokens_input
-from vllm.sampling_params import SamplingParams
-from vllm.v1.engine import EngineCoreEventType, EngineCoreOutputs, FinishReason
+from vllm.v1.engine import EngineCoreEventType, EngineCoreOutput, EngineCoreOutputs, FinishReason
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from ..contract import engine_pb2 as pb
-from ..contract.async_engine import Streams
-from ..contract.refusal import RefusedError
-from .subscriber import Subscriber
+from ..contract.adapter_copies import AdapterCopies
+from ..contract.async_engine import needs_preparing
+from ..contract.handover import seal
+from ..contract.streams import Stream, Streams
+from .adapters import lora_request
+from .connector import held_s
+from .requests import core_request
 
 _FINISH_REASONS = {
     None: pb.FINISH_REASON_UNSPECIFIED,
@@ -24,44 +27,46 @@ _FINISH_REASONS = {
     FinishReason.LENGTH: pb.FINISH_REASON_LENGTH,
 }
 
+Watch = Callable[[], Awaitable[None]]
+"""Runs beside the engine. If it raises, the worker ends."""
+
 
 class VllmBackend:
     def __init__(
         self,
         llm: AsyncLLM,
-        subscriber: Subscriber | None,
         description: pb.Description,
         streams: Streams,
+        adapters: AdapterCopies,
+        watches: Sequence[Watch],
     ) -> None:
         self.description = description
         self._llm = llm
-        self._subscriber = subscriber
         self._streams = streams
+        self._adapters = adapters
+        self._watches = watches
 
     async def add(self, request_id: str, submit: pb.Submit) -> None:
-        try:
-            request = self._llm.input_processor.process_inputs(
-                request_id,
-                tokens_input(list(submit.prompt_token_ids), cache_salt=submit.cache_salt or None),
-                self._sampling_params(submit),
-                supported_tasks=("generate",),
-                priority=submit.priority,
-            )
-        except (VLLMClientError, ValueError) as error:
-            raise RefusedError(str(error)) from None
-        # Even under ignore_eos, vLLM adds the model's own to the tokens that min_tokens bans.
-        banned = request.sampling_params.all_stop_token_ids
-        banned.intersection_update(submit.sampling.stop_token_ids)
-        request.external_req_id = request_id
-        await self._llm.engine_core.add_request_async(request)
+        adapter = None
+        if submit.HasField("adapter"):
+            adapter = lora_request(await self._adapters.get(submit.adapter))
+        processor = self._llm.input_processor
+        make = partial(core_request, processor, self.description, request_id, submit, adapter)
+        if submit.media:
+            # The model's image processor is for one thread at a time.
+            loop = asyncio.get_running_loop()
+            request = await loop.run_in_executor(processor.renderer._mm_executor, make)
+        else:
+            request = await asyncio.to_thread(make) if needs_preparing(submit) else make()
+        if request_id in self._streams.live:
+            await self._llm.engine_core.add_request_async(request)
 
     async def abort(self, request_ids: list[str]) -> None:
         await self._llm.engine_core.abort_requests_async(request_ids)
 
     async def follow(self) -> NoReturn:
-        listening = [self._subscriber.listen()] if self._subscriber else []
-        await asyncio.gather(self._follow_steps(), *listening)
-        raise AssertionError("neither task returns")
+        await asyncio.gather(self._follow_steps(), *(watch() for watch in self._watches))
+        raise AssertionError("the steps never end")
 
     async def _follow_steps(self) -> NoReturn:
         while True:
@@ -72,39 +77,54 @@ class VllmBackend:
         for output in step.outputs:
             if output.events:
                 preemptions += sum(e.type == EngineCoreEventType.PREEMPTED for e in output.events)
-            if (reason := _FINISH_REASONS.get(output.finish_reason)) is None:
-                error = f"vLLM ended the request with finish reason {output.finish_reason!s}"
-                streams.fail(output.request_id, error, pb.FINISH_REASON_FAILED)
-            elif output.new_token_ids or reason:
-                cached = output.prefill_stats.num_cached_tokens if output.prefill_stats else 0
-                streams.add_tokens(output.request_id, output.new_token_ids, reason, cached)
+            # What comes for a stream after its abort is dropped.
+            if stream := streams.live.get(output.request_id):
+                self._tell(stream, output)
         sequences = tokens = 0
+        load_has_changed = False
         if stats := step.scheduler_stats:
             used_blocks = round(stats.kv_cache_usage * self.description.total_blocks)
-            streams.note_load(stats.num_running_reqs, used_blocks, preemptions)
+            load_has_changed = streams.note_load(stats.num_running_reqs, used_blocks, preemptions)
             if batch := stats.iteration_details:
                 sequences = batch.num_ctx_requests + batch.num_generation_requests
                 tokens = batch.num_ctx_tokens + batch.num_generation_tokens
-        streams.send_step(sequences, tokens)
+        # While it waits for a grammar or a transfer, vLLM takes an empty step every millisecond.
+        if step.outputs or tokens or load_has_changed or streams.cache.has_events:
+            streams.send_step(sequences, tokens)
 
-    def _sampling_params(self, submit: pb.Submit) -> SamplingParams:
-        sampling = submit.sampling
-        room = self.description.max_model_len - len(submit.prompt_token_ids)
-        max_tokens = min(sampling.max_tokens, room)
-        return SamplingParams(
-            max_tokens=max_tokens,
-            min_tokens=min(sampling.min_tokens, max_tokens),
-            stop_token_ids=list(sampling.stop_token_ids),
-            ignore_eos=True,
-            temperature=sampling.temperature,
-            top_p=sampling.top_p,
-            top_k=min(sampling.top_k, self.description.vocab_size),
-            min_p=sampling.min_p,
-            presence_penalty=sampling.presence_penalty,
-            frequency_penalty=sampling.frequency_penalty,
-            repetition_penalty=sampling.repetition_penalty,
-            # vLLM's seeds are signed, and it takes -1 for none.
-            seed=sampling.seed % (1 << 63) if sampling.temperature else None,
-            detokenize=False,
-            skip_clone=True,
+    def _tell(self, stream: Stream, output: EngineCoreOutput) -> None:
+        streams, submit = self._streams, stream.submit
+        if (reason := _FINISH_REASONS.get(output.finish_reason)) is None:
+            error = f"vLLM ended the request with finish reason {output.finish_reason!s}"
+            hint = "; its grammar may be too complex" if submit.HasField("grammar") else ""
+            streams.fail(output.request_id, error + hint, pb.FINISH_REASON_FAILED)
+            return
+        if not (output.new_token_ids or reason):
+            return
+        is_first = not stream.answered
+        if submit.prefill_only:
+            delta = streams.tell(stream, [], pb.FINISH_REASON_PREFILLED)
+            parameters = output.kv_transfer_params or {}
+            delta.kv_transfer_parameters = seal(submit, parameters, held_s(self._llm.vllm_config))
+        else:
+            delta = streams.tell(stream, output.new_token_ids, reason)
+        if output.new_logprobs is not None:
+            delta.logprobs.extend(_logprobs(output.new_logprobs, submit.top_logprobs))
+        if is_first:
+            usage = output.prefill_stats
+            delta.prompt.tokens = usage.num_prompt_tokens
+            delta.prompt.cached_tokens = usage.num_cached_tokens
+            delta.prompt.transferred_tokens = usage.num_external_cached_tokens
+            if (scores := output.new_prompt_logprobs_tensors) is not None:
+                delta.prompt_logprobs.extend(_logprobs(scores, submit.prompt_top_logprobs))
+
+
+def _logprobs(arrays: Sequence[Any], top: int) -> Iterator[pb.TokenLogprobs]:
+    """Each row has the token itself, then as many of the likeliest as any in its batch wants."""
+    for ids, values, rank in zip(*(array.tolist() for array in arrays[:3]), strict=True):
+        yield pb.TokenLogprobs(
+            logprob=values[0],
+            top_token_ids=ids[1 : top + 1],
+            top_logprobs=values[1 : top + 1],
+            rank=rank,
         )

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from ..contract.block_hash import root_hash
 from ..contract.cache_mirror import CacheMirror
+from ..contract.outside_terms import root_of
 
 Event = Mapping[str, Any]
 
@@ -48,9 +48,9 @@ class EventTranslator:
     def _parent(self, event: Event) -> bytes | None:
         if (theirs := event["parent_block_hash"]) is not None:
             return self._mirror.hash_of(_key(event, theirs))
-        # With no adapter and no media, the salt is all that a first block's extra keys can hold.
+        # The salt is the last of a first block's extra keys, and comes with any of the others.
         first_keys = (event.get("extra_keys") or [None])[0]
-        return root_hash(first_keys[0] if first_keys else "")
+        return root_of(first_keys[-1] if first_keys else None)
 
 
 def _key(event: Event, theirs: Hashable) -> Hashable:

@@ -5,7 +5,8 @@ from ..contract.check import require_package, run_check
 
 def _describe() -> str:
     require_package("vllm", "vllm")
-    from .load import describe_installation
+    from . import load  # noqa: F401
+    from .description import describe_installation
 
     return describe_installation()
 

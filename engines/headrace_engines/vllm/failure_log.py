@@ -26,6 +26,13 @@ class FailureHandler(logging.Handler):
                 print(reason_of(error), file=failures)
 
 
+class OwnSchedulerFilter(logging.Filter):
+    """Drops the warning against a scheduler of another make, for ours only makes vLLM's."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return f"{__package__}.grammars.make_scheduler." not in record.getMessage()
+
+
 def keep_failures(scratch: Path) -> None:
     """Call before vLLM is imported. An operator's own logging configuration stands."""
     if "VLLM_LOGGING_CONFIG_PATH" in os.environ or os.environ.get("VLLM_CONFIGURE_LOGGING") == "0":
@@ -35,8 +42,9 @@ def keep_failures(scratch: Path) -> None:
         "version": 1,
         "disable_existing_loggers": False,
         "formatters": {"line": {"format": "%(asctime)s vllm %(levelname)s %(message)s"}},
+        "filters": {"own": {"()": f"{__name__}.OwnSchedulerFilter"}},
         "handlers": {
-            "vllm": {"class": "logging.StreamHandler", "formatter": "line"},
+            "vllm": {"class": "logging.StreamHandler", "formatter": "line", "filters": ["own"]},
             "failures": {"()": f"{__name__}.FailureHandler", "path": str(scratch / _FAILURES)},
         },
         "loggers": {"vllm": {"handlers": ["vllm", "failures"], "level": level, "propagate": False}},

@@ -5,12 +5,14 @@ import os
 import sys
 from pathlib import Path
 
-from ..contract.async_engine import AsyncEngine, Streams
+from ..contract.async_engine import AsyncEngine
 from ..contract.check import require_package
 from ..contract.guard import guard_children
 from ..contract.launch import Progress, StartError, WorkerSpec, scratch_folder
 from ..contract.reasons import reason_of
+from ..contract.streams import Streams
 from .failure_log import first_failure, keep_failures
+from .ranks import track_shared_memory
 
 
 def start_engine(spec: WorkerSpec, progress: Progress) -> AsyncEngine:
@@ -19,6 +21,7 @@ def start_engine(spec: WorkerSpec, progress: Progress) -> AsyncEngine:
     scratch = scratch_folder(socket)
     scratch.mkdir(exist_ok=True)
     guard_children(socket, scratch)
+    track_shared_memory()
     if "logging_config" not in spec.options:
         keep_failures(scratch)
     # This process has gRPC's threads, which a fork would not survive.

@@ -6,8 +6,8 @@ import msgspec
 import zmq
 import zmq.asyncio
 
-from ..contract.async_engine import Streams
 from ..contract.launch import StartError
+from ..contract.streams import Streams
 from .cache_events import EventTranslator
 
 _CONNECT_TIMEOUT_MS = 60_000

@@ -9,9 +9,16 @@ from headrace.core.errors import OperatorError
 from headrace.workers.process import WorkerPlan, WorkerProcess
 
 
-async def hold(engine, checkpoint, options, interpreter, cores):
+async def hold(engine, checkpoint, options, interpreter, cores, role):
     worker = WorkerProcess(
-        WorkerPlan(engine, Path(checkpoint), options, interpreter=interpreter, cores=tuple(cores))
+        WorkerPlan(
+            engine,
+            Path(checkpoint),
+            options,
+            interpreter=interpreter,
+            cores=tuple(cores),
+            role=role,
+        )
     )
     verdict = {"pid": worker.pid, "socket": str(worker.socket_path), "error": None}
     try:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import grpc
 import psutil
+import pytest
 
 from headrace_engines import contract
 from headrace_engines.contract import engine_pb2 as pb
@@ -43,11 +44,25 @@ def stand_in_python(folder, packages=STAND_IN, launcher="exec"):
     return str(script)
 
 
+def engine_setup(name, folder):
+    """The engine, options and interpreter for one of the suite's names."""
+    eager = OPTIONS | {"enforce_eager": True}
+    match name:
+        case "embedded":
+            return name, OPTIONS, None
+        case "vllm":
+            return name, eager, vllm_python()
+        case "tensorrtllm stand-in":
+            return "tensorrtllm", eager, stand_in_python(folder)
+    python = os.environ.get("TEST_TENSORRT_LLM_PYTHON")
+    return name, eager, python or pytest.skip("needs a GPU, and TEST_TENSORRT_LLM_PYTHON")
+
+
 class Worker:
     """Launched when made, without waiting, so that several can start at once."""
 
-    def __init__(self, engine, checkpoint, options, interpreter=None, cores=()):
-        plan = json.dumps([engine, str(checkpoint), options, interpreter, cores])
+    def __init__(self, engine, checkpoint, options, interpreter=None, cores=(), role="both"):
+        plan = json.dumps([engine, str(checkpoint), options, interpreter, cores, role])
         self.server = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("parent.py"), plan],
             stdin=subprocess.PIPE,
@@ -70,13 +85,13 @@ class Worker:
 
     @property
     def socket(self):
-        assert self.error is None
+        assert self.error is None, self.error
         return Path(self._verdict["socket"])
 
     @property
     def processes(self):
         """The worker's own comes first."""
-        assert self.error is None
+        assert self.error is None, self.error
         worker = psutil.Process(self._verdict["pid"])
         return [worker, *worker.children(recursive=True)]
 
@@ -103,11 +118,15 @@ class Client:
         self.steps = []
         self.deltas = defaultdict(list)
         self.cached = set()
+        self.send()
+        self.snapshot = {event.stored for event in self.read().cache_events}
 
-    def request(self, prompt, max_tokens, cache_salt="", **sampling):
-        request = submit(next(self._ids), prompt, max_tokens, **sampling)
-        request.cache_salt = cache_salt
-        return request
+    @property
+    def newly_cached(self):
+        return self.cached - self.snapshot
+
+    def request(self, prompt, max_tokens, **fields):
+        return submit(next(self._ids), prompt, max_tokens, **fields)
 
     def send(self, *submits, aborts=()):
         self._commands.put(pb.Commands(submits=submits, aborts=aborts))
@@ -148,5 +167,13 @@ class Client:
         deltas = self.deltas[request.stream_id]
         return deltas[-1].finish_reason if deltas else pb.FINISH_REASON_UNSPECIFIED
 
+    def refusal(self, request):
+        assert self.run(request) == [[]]
+        assert self.finish_reason(request) == pb.FINISH_REASON_REFUSED
+        return self.deltas[request.stream_id][0].error
+
+    def usage(self, request):
+        return self.deltas[request.stream_id][0].prompt
+
     def cached_tokens(self, request):
-        return self.deltas[request.stream_id][0].prompt.cached_tokens
+        return self.usage(request).cached_tokens

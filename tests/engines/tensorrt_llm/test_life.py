@@ -7,6 +7,7 @@ import grpc
 import pytest
 
 from headrace.workers.usability import check_engine
+from headrace_engines.contract import engine_pb2 as pb
 from tests.engines.conformance.workers import STAND_IN, Worker, stand_in_python
 from tests.server.running_server import eventually, has_ended
 from tests.tiny_models import greedy_reference, save_tiny_model
@@ -28,15 +29,16 @@ def start(tiny, tmp_path):
 
 
 def test_tritons_model_yaml_loads(start):
-    yaml = {"backend": "pytorch", "tensor_parallel_size": 1, "pipeline_parallel_size": 1}
+    yaml = {"backend": "pytorch", "tensor_parallel_size": 2, "pipeline_parallel_size": 3}
     cache = {"enable_block_reuse": False}
     with (
         start(**yaml, max_batch_size=7, kv_cache_config=cache) as worker,
         worker.client() as client,
     ):
         assert client.description.max_num_seqs == 7
-        assert list(client.description.features) == []
-        assert "PyTorch backend" in client.description.compute_path
+        assert list(client.description.features) == [pb.FEATURE_LOGIT_BIAS]
+        assert "PyTorch backend, 6 ranks" in client.description.compute_path
+        assert [process.name() for process in worker.processes].count("sleep") == 6
 
 
 def test_a_built_engine_goes_to_the_tensorrt_backend(start, tiny, tmp_path):

@@ -8,13 +8,20 @@ from headrace_engines.contract.cache_mirror import CacheMirror
 from headrace_engines.contract.launch import StartError
 from headrace_engines.contract.refusal import RefusedError
 from headrace_engines.tensorrt_llm.cache_events import EventTranslator
-from headrace_engines.tensorrt_llm.options import llm_arguments
+from headrace_engines.tensorrt_llm.options import llm_arguments, with_role
 from headrace_engines.tensorrt_llm.sampling import sampling_arguments
 from tests.engines.driver import submit
 
 
 def arguments(built=False, **options):
-    known = ["kv_cache_config", "max_seq_len", "sampler_type", "backend"]
+    known = [
+        "kv_cache_config",
+        "max_seq_len",
+        "sampler_type",
+        "backend",
+        "enable_lora",
+        "lora_config",
+    ]
     return llm_arguments(options, known, ["enable_block_reuse", "host_cache_size"], built)
 
 
@@ -32,8 +39,23 @@ def test_vllms_names_are_translated():
     }
 
 
+def test_lora_is_configured_only_when_it_is_enabled():
+    assert "lora_config" not in arguments(max_lora_rank=8)
+    made = arguments(enable_lora="true", max_lora_rank="8", lora_config={"max_loras": 3})
+    assert "enable_lora" not in made
+    assert (made["lora_config"]["max_lora_rank"], made["lora_config"]["max_loras"]) == (8, 3)
+
+
+def test_a_role_brings_a_transceiver_with_a_timeout_and_the_operators_choices_stand():
+    given = {"cache_transceiver_config": {"backend": "UCX"}}
+    assert with_role(given, "decode") == {
+        "cache_transceiver_config": {"backend": "UCX", "kv_transfer_timeout_ms": 30_000}
+    }
+    assert with_role({}, "both") == {}
+
+
 def test_a_built_engine_gets_no_option_of_the_pytorch_backend():
-    assert arguments(built=True, backend="trt").keys() == {"skip_tokenizer_init", "kv_cache_config"}
+    assert arguments(built=True, backend="trt").keys() == {"kv_cache_config"}
 
 
 @pytest.mark.parametrize(
@@ -83,35 +105,35 @@ def translator(mirror):
 
 
 def test_tenants_with_one_first_block_are_told_apart_by_what_follows(mirror, translator):
-    translator.expect("1", "a", [1, 2, 3, 4, 9])
-    translator.expect("2", "b", [1, 2, 5, 6])
+    translator.expect("1", root_hash("a"), [1, 2, 3, 4, 9])
+    translator.expect("2", root_hash("b"), [1, 2, 5, 6])
     translator.apply([stored(0, (70, [1, 2]), (71, [3, 4]), (72, [9]))], 0)
     first = block_hash(root_hash("a"), [1, 2])
     assert [event.stored for event in mirror.take_events()] == [first, block_hash(first, [3, 4])]
 
 
 def test_tenants_with_one_prompt_each_get_their_blocks(mirror, translator):
-    translator.expect("1", "a", [1, 2])
-    translator.expect("2", "b", [1, 2])
+    translator.expect("1", root_hash("a"), [1, 2])
+    translator.expect("2", root_hash("b"), [1, 2])
     translator.apply([stored(0, (70, [1, 2])), stored(1, (80, [1, 2]))], 0)
     assert all(mirror.holds(block_hash(root_hash(salt), [1, 2])) for salt in "ab")
 
 
 def test_a_block_announced_twice_goes_with_one_removal(mirror, translator):
-    translator.expect("1", "", [1, 2])
+    translator.expect("1", root_hash(""), [1, 2])
     removal = {"event_id": 2, "data": {"type": "removed", "block_hashes": [70]}}
     translator.apply([stored(0, (70, [1, 2])), stored(1, (70, [1, 2])), removal], 0)
     assert [event.WhichOneof("change") for event in mirror.take_events()] == ["stored", "evicted"]
 
 
 def test_after_an_overflow_nothing_old_is_claimed(mirror, translator):
-    translator.expect("1", "", [1, 2, 3, 4])
+    translator.expect("1", root_hash(""), [1, 2, 3, 4])
     translator.apply([stored(0, (70, [1, 2])), stored(5, (71, [3, 4]), parent=70)], 0)
     assert [event.WhichOneof("change") for event in mirror.take_events()] == ["stored", "evicted"]
 
 
 def test_a_request_is_forgotten_some_time_after_its_end(mirror, translator):
-    translator.expect("1", "", [1, 2])
+    translator.expect("1", root_hash(""), [1, 2])
     translator.retire("1", 0)
     translator.apply([], 60)
     translator.apply([stored(0, (70, [1, 2]))], 60)

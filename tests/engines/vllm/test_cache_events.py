@@ -1,5 +1,9 @@
-from headrace_engines.contract.block_hash import block_hash, root_hash
+import pytest
+
+from headrace_engines.contract import engine_pb2 as pb
+from headrace_engines.contract.block_hash import block_hash, root_hash, root_hash_of
 from headrace_engines.contract.cache_mirror import CacheMirror
+from headrace_engines.contract.outside_terms import engine_salt
 from headrace_engines.vllm.cache_events import EventTranslator
 
 FIRST = block_hash(root_hash(), [1, 2])
@@ -35,10 +39,13 @@ def test_a_block_follows_its_parent():
     ]
 
 
-def test_the_salt_comes_from_the_first_block():
-    salted = block_hash(root_hash("tenant"), [1, 2])
-    assert changes([stored([7, 8], [1, 2, 3, 4], extra_keys=[["tenant"], None])]) == [
-        [("+", salted), ("+", block_hash(salted, [3, 4]))]
+@pytest.mark.parametrize("others", [[], ["adapter"], ["adapter", ["image", 1]]])
+def test_the_root_is_the_salt_of_the_first_block(others):
+    submit = pb.Submit(cache_salt="tenant", media=[pb.Media(data=b"x")])
+    first = block_hash(root_hash_of(submit), [1, 2])
+    keys = [[*others, engine_salt(submit)], others or None]
+    assert changes([stored([7, 8], [1, 2, 3, 4], extra_keys=keys)]) == [
+        [("+", first), ("+", block_hash(first, [3, 4]))]
     ]
 
 

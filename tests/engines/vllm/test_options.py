@@ -1,9 +1,11 @@
 import argparse
 import json
+import os
 
 import pytest
 
-from headrace_engines.contract.launch import StartError
+from headrace_engines.contract.launch import StartError, WorkerSpec
+from headrace_engines.vllm.connector import with_connector
 from headrace_engines.vllm.cpu import cache_bytes, thread_variables
 from headrace_engines.vllm.options import engine_arguments
 
@@ -72,3 +74,19 @@ def test_the_cache_is_a_share_of_spare_memory_within_useful_bounds():
     assert cache_bytes(20 * gib, 2 * gib, 0.25, gib, 64) == 2 * gib
     assert cache_bytes(20 * gib, 2 * gib, 1, gib, 3) == 3 * gib
     assert cache_bytes(3 * gib, 2 * gib, 1, gib, 64) == gib
+
+
+def test_the_operators_connector_stands_and_only_its_gaps_are_filled(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    given = {"kv_transfer_config": '{"kv_connector": "Other", "kv_load_failure_policy": "fail"}'}
+    assert with_connector(WorkerSpec("", "", given)) == given
+    assert with_connector(WorkerSpec("", "", given, role="decode"))["kv_transfer_config"] == {
+        "kv_connector": "Other",
+        "kv_load_failure_policy": "fail",
+        "kv_role": "kv_consumer",
+    }
+
+
+def test_without_nixl_a_role_is_refused_with_what_to_do():
+    with pytest.raises(StartError, match="needs the nixl package"):
+        with_connector(WorkerSpec("", "", {}, role="prefill"))

@@ -1,7 +1,12 @@
-"""Stand-in: the LLM, over the embedded engine."""
+"""Stand-in: the LLM, over the embedded engine.
+
+No blocks pass between two of these. A generation-only request computes its prompt, once it has seen
+that the context request's process is alive.
+"""
 
 import itertools
 import json
+import os
 import subprocess
 import threading
 from collections import deque
@@ -9,11 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace_engines.contract import engine_pb2 as pb
-from headrace_engines.contract.block_hash import block_hash, root_hash
+from headrace_engines.contract.adapters import digest_of
+from headrace_engines.contract.block_hash import block_hash, root_hash_of
 from headrace_engines.contract.launch import WorkerSpec
 from headrace_engines.embedded.start import start_engine
 
-from .llm_args import SamplingParams, TorchLlmArgs
+from .llm_args import DisaggregatedParams, SamplingParams, TorchLlmArgs
 from .result import RequestOutput
 
 
@@ -25,6 +31,7 @@ class _Request:
     hashes: list[bytes]
     """The root, and then each full block's."""
 
+    is_context_only: bool
     cached_tokens: int = 0
 
 
@@ -33,7 +40,11 @@ class LLM:
 
     def __init__(self, model, tokenizer=None, skip_tokenizer_init=False, dtype="auto", **kwargs):
         args = self.args = self._arguments(
-            model=model, skip_tokenizer_init=skip_tokenizer_init, dtype=dtype, **kwargs
+            model=model,
+            tokenizer=tokenizer,
+            skip_tokenizer_init=skip_tokenizer_init,
+            dtype=dtype,
+            **kwargs,
         )
         config = json.loads(Path(model, "config.json").read_text())
         if ("build_config" in config) == (self._arguments is TorchLlmArgs):
@@ -44,14 +55,19 @@ class LLM:
             "kv_cache_memory_bytes": args.kv_cache_config.max_gpu_total_bytes or None,
             "enable_prefix_caching": args.kv_cache_config.enable_block_reuse,
         }
+        if lora := args.lora_config:
+            options |= {"enable_lora": True, "max_lora_rank": lora.max_lora_rank}
         weights = config.get("stand_in_checkpoint", model)
         try:
-            self._engine = start_engine(WorkerSpec("", weights, options), lambda *_: None)
+            self._engine = start_engine(
+                WorkerSpec("", weights, options, tokenizer=tokenizer), lambda *_: None
+            )
         except Exception as error:
             raise RuntimeError("Executor worker returned error") from error
         self._shape = self._engine.describe()
-        # As an MPI rank would be: a child that does not end by itself.
-        self._rank = subprocess.Popen(["sleep", "3600"])
+        # As MPI ranks would be: children that do not end by themselves.
+        ranks = args.tensor_parallel_size * args.pipeline_parallel_size
+        self._ranks = [subprocess.Popen(["sleep", "3600"]) for _ in range(ranks)]
         self._lock = threading.Lock()
         self._ids, self._event_ids = itertools.count(), itertools.count()
         self._requests, self._blocks = {}, {}
@@ -60,26 +76,53 @@ class LLM:
         self._announce(type="created", num_blocks_per_cache_level=[self._shape.total_blocks, 0])
         threading.Thread(target=self._engine.run, daemon=True).start()
 
-    def generate_async(self, inputs, sampling_params=None, streaming=False, cache_salt=None):
+    def generate_async(
+        self,
+        inputs,
+        sampling_params=None,
+        lora_request=None,
+        streaming=False,
+        disaggregated_params=None,
+        cache_salt=None,
+    ):
         params, number = sampling_params, next(self._ids)
         if params.end_id is None:
-            raise ValueError("the stand-in has no tokenizer to take end_id from")
-        result = RequestOutput(lambda: self._abort(number))
-        with self._lock:
-            request = _Request(params, result, list(inputs), [root_hash(cache_salt or "")])
-            self._requests[number] = request
-            self._name_blocks(request)
+            raise ValueError("the stand-in does not take end_id from a tokenizer")
         submit = pb.Submit(
             stream_id=number,
             prompt_token_ids=inputs,
             cache_salt=cache_salt,
             sampling=_sampling(params, len(inputs)),
         )
+        if params.guided_decoding and self.args.guided_decoding_backend == "llguidance":
+            submit.grammar.lark = params.guided_decoding.grammar
+        if lora_request:
+            submit.adapter.folder = lora_request.lora_path
+            submit.adapter.digest = digest_of(Path(lora_request.lora_path))
+        result = RequestOutput(lambda: self._abort(number))
+        kind = disaggregated_params and disaggregated_params.request_type
+        if kind and not self.args.cache_transceiver_config.backend:
+            raise ValueError("the stand-in has no cache transceiver")
+        if kind == "context_only":
+            submit.sampling.max_tokens = 1
+        elif kind == "generation_only":
+            if not Path("/proc", disaggregated_params.opaque_state.decode(), "cwd").exists():
+                _deliver([(result, "the stand-in's transfer has failed")])
+                return result
+            submit.generated_token_ids.extend(disaggregated_params.first_gen_tokens)
+        first = list(submit.generated_token_ids)
+        with self._lock:
+            request = self._requests[number] = _Request(
+                params, result, [*inputs, *first], [root_hash_of(submit)], kind == "context_only"
+            )
+            self._name_blocks(request)
+            if first:
+                _deliver([(result, (first, None, 0))])
         self._engine.receive(self, pb.Commands(submits=[submit]))
         return result
 
     def get_stats(self, timeout=2):
-        if self._rank.poll() is not None:
+        if any(rank.poll() is not None for rank in self._ranks):
             raise RuntimeError("the stand-in's rank has died")
         return self._drain(self._stats)
 
@@ -116,6 +159,14 @@ class LLM:
             delta.finish_reason
         )
         params = request.params
+        if request.is_context_only:
+            reason = "not_finished" if reason == "length" and params.max_tokens > 1 else reason
+            request.result.outputs[0].disaggregated_params = DisaggregatedParams(
+                request_type="context_only",
+                first_gen_tokens=tokens.copy(),
+                ctx_request_id=delta.stream_id,
+                opaque_state=str(os.getpid()).encode(),
+            )
         if reason == "stop" and (
             tokens[-1] == params.end_id or not params.include_stop_str_in_output
         ):
@@ -212,4 +263,5 @@ def _sampling(params, prompt_tokens):
         presence_penalty=params.presence_penalty,
         frequency_penalty=params.frequency_penalty,
         repetition_penalty=params.repetition_penalty or 1,
+        logit_bias={t: bias for t, bias in enumerate(params.embedding_bias or ()) if bias},
     )

@@ -1,6 +1,6 @@
 """Stand-in: a part of each class of arguments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
@@ -14,8 +14,23 @@ class KvCacheConfig(BaseModel, extra="forbid"):
     dtype: str = "auto"
 
 
+class CacheTransceiverConfig(BaseModel, extra="forbid"):
+    backend: str | None = None
+    max_tokens_in_buffer: int | None = None
+    kv_transfer_timeout_ms: int | None = None
+
+
+@dataclass
+class LoraConfig:
+    max_lora_rank: int = 64
+    lora_target_modules: list[str] = field(default_factory=list)
+    max_loras: int | None = None
+    max_cpu_loras: int | None = None
+
+
 class _BaseLlmArgs(BaseModel, extra="forbid"):
     model: str
+    tokenizer: str | None = None
     backend: str | None = None
     skip_tokenizer_init: bool = False
     trust_remote_code: bool = False
@@ -28,16 +43,42 @@ class _BaseLlmArgs(BaseModel, extra="forbid"):
     max_batch_size: int | None = None
     max_seq_len: int | None = None
     max_num_tokens: int | None = 8192
+    enable_lora: bool = False
+    lora_config: LoraConfig | None = None
+    guided_decoding_backend: str | None = None
+    cache_transceiver_config: CacheTransceiverConfig | None = None
 
 
 class TorchLlmArgs(_BaseLlmArgs):
     cuda_graph_config: dict | None = {}
     sampler_type: str = "auto"
     enable_iter_perf_stats: bool = False
+    disable_overlap_scheduler: bool = False
 
 
 class TrtLlmArgs(_BaseLlmArgs):
     build_config: dict | None = None
+
+
+@dataclass(slots=True)
+class LoRARequest:
+    lora_name: str
+    lora_int_id: int
+    lora_path: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class DisaggregatedParams:
+    request_type: str | None = None
+    first_gen_tokens: list[int] | None = None
+    ctx_request_id: int | None = None
+    opaque_state: bytes | None = None
+    draft_tokens: list[int] | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class GuidedDecodingParams:
+    grammar: str | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -57,4 +98,6 @@ class SamplingParams:
     frequency_penalty: float | None = None
     prompt_ignore_length: int | None = None
     min_p: float | None = None
+    embedding_bias: list[float] | None = None
+    guided_decoding: GuidedDecodingParams | None = None
     detokenize: bool = True

@@ -14,6 +14,7 @@ class CompletionOutput:
     index: int
     token_ids: list[int] = field(default_factory=list)
     finish_reason: str | None = None
+    disaggregated_params: object = None
 
 
 class RequestOutput:
