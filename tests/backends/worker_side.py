@@ -27,8 +27,11 @@ class OpenBackend:
 
     def batch(self, *inputs):
         wanted = [entry["name"] for entry in self.config["output"]]
-        requests = [SimpleNamespace(inputs=each, outputs=wanted) for each in inputs]
-        return [response.outputs for response in self._backend.execute(requests)]
+        requests = [SimpleNamespace(inputs=each, outputs=wanted, parameters={}) for each in inputs]
+        responses = self._backend.execute(requests)
+        for error in filter(None, (response.error for response in responses)):
+            raise error
+        return [response.outputs for response in responses]
 
     def __call__(self, **inputs):
         return self.batch(inputs)[0]

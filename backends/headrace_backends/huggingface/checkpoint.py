@@ -19,6 +19,14 @@ _LOADERS = {
 _DTYPES = ("float32", "bfloat16", "float16", "auto")
 
 
+def activation_named(path: str) -> Any:
+    """Such as torch.nn.modules.activation.Tanh. A checkpoint may name only torch's own."""
+    kind = getattr(torch.nn.modules, path.rpartition(".")[2], None)
+    if not (path.startswith("torch.nn.") and isinstance(kind, type)):
+        raise ModelError(f"the activation {path!r} is not one of torch.nn's")
+    return kind()
+
+
 class Checkpoint:
     def __init__(self, spec: ModelSpec) -> None:
         self.folder = Path(spec.file)
@@ -51,7 +59,8 @@ class Checkpoint:
                 f"such as {needed[0]}"
             )
         self.config = model.config
-        self._model = model.to(f"cuda:{spec.gpu}" if spec.kind == "GPU" else "cpu").eval()
+        self.sentence_settings = self.settings("config_sentence_transformers.json")
+        self.model = model.to(f"cuda:{spec.gpu}" if spec.kind == "GPU" else "cpu").eval()
 
     def settings(self, name: str) -> Any:
         """Of one of its JSON files. One that it lacks is empty."""
@@ -66,12 +75,12 @@ class Checkpoint:
         """How many tokens it can take."""
         count: int | None = getattr(self.config, "max_position_embeddings", None)
         # RoBERTa's family numbers positions from after its padding token.
-        embeddings = getattr(self._model.base_model, "embeddings", None)
+        embeddings = getattr(self.model.base_model, "embeddings", None)
         padding = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
         return count if count is None or padding is None else count - padding - 1
 
     def run(self, features: Any) -> Any:
-        model = self._model
+        model = self.model
         tensors = {
             name: each.to(model.device, model.dtype if each.is_floating_point() else None)
             for name, each in features.items()

@@ -23,12 +23,13 @@ from headrace.repository.layout import Reading, Source
 from headrace.repository.load_requests import LoadRequests
 from headrace.repository.loading import fetch_outline
 from headrace.repository.model_config import ConfigFile
+from headrace.repository.placement.allocator import Placeable
 from headrace.repository.replacement import Replacement
 from headrace.repository.served import LoadSettings
 from headrace.repository.source import ModelSource
 from headrace.repository.stamps import Stamp, stamp_of
 from headrace.repository.store import Store
-from headrace.repository.tensor_layout import EnsembleSource, TensorSource
+from headrace.repository.tensor_layout import TensorSource
 from headrace.repository.upload import Upload
 from headrace.repository.versions import Running, Versions
 from headrace.workers.devices import gpu_count
@@ -109,7 +110,7 @@ class ModelControl:
 
         # Ensembles last, so that each finds its steps already loading.
         models.sort(key=lambda each: bool(each.reading.step_names))
-        with self._versions.allocator.reserving(await _sharing_gpus(models)) as refusals:
+        with self._versions.allocator.reserving(await self._sharing_gpus(models)) as refusals:
             for name, refusal in refusals.items() if self.settings.exit_on_error else ():
                 raise OperatorError(f"cannot load {name}: {refusal}")
             await asyncio.gather(*(self._own(load(each)) for each in models))
@@ -173,6 +174,23 @@ class ModelControl:
         error = None if task.cancelled() else task.exception()
         if error is not None and not isinstance(error, HeadraceError):
             log.error("a load or an unload failed", exc_info=error)
+
+    async def _sharing_gpus(self, models: Sequence[_Found]) -> list[Placeable]:
+        """The versions to be placed together, with what tells their sizes at hand."""
+        is_on_ray = self._loading.cluster.ray is not None
+        sources = [
+            source
+            for each in models
+            for source in each.reading.sources
+            if isinstance(source, TensorSource)
+            or (isinstance(source, ModelSource) and not is_on_ray)
+        ]
+        if len(sources) < 2 or not gpu_count():
+            return []
+        locations = {source.location for source in sources if isinstance(source, ModelSource)}
+        # A download that fails is told by the model's own load.
+        await asyncio.gather(*map(fetch_outline, locations), return_exceptions=True)
+        return sources
 
     def _at_start(self) -> list[_Found]:
         wanted = self.settings.at_start
@@ -325,19 +343,6 @@ class ModelControl:
     async def _retire(self, versions: Sequence[Running]) -> None:
         if versions:
             await asyncio.wait([*map(self._versions.retire, versions)], timeout=_RETIRE_WAIT_S)
-
-
-async def _sharing_gpus(models: Sequence[_Found]) -> list[ModelSource | TensorSource]:
-    """The versions to be placed together, with what tells their sizes at hand."""
-    sources = [
-        s for each in models for s in each.reading.sources if not isinstance(s, EnsembleSource)
-    ]
-    if len(sources) < 2 or not gpu_count():
-        return []
-    locations = {source.location for source in sources if isinstance(source, ModelSource)}
-    # A download that fails is told by the model's own load.
-    await asyncio.gather(*map(fetch_outline, locations), return_exceptions=True)
-    return sources
 
 
 async def _outcome(task: asyncio.Task[None], if_cancelled: str) -> None:

@@ -36,14 +36,19 @@ class Findings:
 
 
 def inspect(
-    reading: Reading, interpreters: Mapping[str, str], *, completes_configs: bool
+    reading: Reading,
+    interpreters: Mapping[str, str],
+    *,
+    completes_configs: bool,
+    is_on_ray: bool = False,
 ) -> Findings:
+    """On Ray, an LLM needs nothing of this machine."""
     unused = [f"{place}: {name} is not acted on" for name, place in reading.unused.items()]
     found = Findings(list(reading.faults), unused)
     for source in reading.sources:
         if isinstance(source, TensorSource):
             _inspect_tensor_model(source, found, completes_configs)
-        elif isinstance(source, ModelSource):
+        elif isinstance(source, ModelSource) and not is_on_ray:
             _inspect_language_model(source, found, interpreters, reading)
     return Findings(list(dict.fromkeys(found.faults)), list(dict.fromkeys(found.warnings)))
 
