@@ -77,9 +77,10 @@ class Speaker:
             assert self.allows(request, text)
         return self.hear(request, [self.tokenizer.encode(text).ids], finish)
 
-    def wander(self, request, random, most=600):
+    def wander(self, request, random, begun="", most=600):
         """The tokens of a finished answer, or None. It leans to what ends things."""
-        matcher, token_ids = self._matcher(request), []
+        matcher, token_ids = self._matcher(request), self.tokenizer.encode(begun).ids
+        assert matcher.consume_tokens(token_ids)
         favourites = [
             *self.tokenizer.encode('"} ],\n').ids,
             *self.tokenizer.get_added_tokens_decoder(),

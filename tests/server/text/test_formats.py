@@ -54,9 +54,10 @@ FORMATS = {
 def test_whatever_the_grammar_allows_has_the_format_after_any_reasoning(speakers, name, kind):
     speaker, (format, fits) = speakers[name], FORMATS[kind]
     request, chance = asking((), format), random.Random(0)
-    answers = [speaker.wander(request, chance) for _ in range(24)]
+    opening = speaker.family.thought.partition("{}")[0]
+    answers = [speaker.wander(request, chance, begun) for begun in ("", opening) * 6]
     heard = [speaker.hear(request, [token_ids]) for token_ids in answers if token_ids is not None]
-    assert len(heard) > 12
+    assert len(heard) > 6
     assert [each.text for each in heard if not fits(each.text)] == []
     assert any(each.parts[0][0] == "reasoning" for each in heard) == (name != "plain")
 
@@ -68,6 +69,14 @@ def test_a_prompt_that_has_closed_the_reasoning_allows_none(speakers):
     for other in (replace(request, prompt=unthinking), replace(request, prompt="Once")):
         assert not speakers["hermes"].allows(other, "<think>a</think>{}")
         assert speakers["hermes"].allows(other, "{}")
+
+
+@pytest.mark.parametrize(("kind", "time"), [("date", ""), ("date-time", "T10:00:00Z")])
+def test_only_a_leap_year_has_a_leap_day(speakers, kind, time):
+    request = asking((), JsonFormat({"type": "string", "format": kind}))
+    days = ("2024-02-29", "2000-02-29", "2023-02-28", "2023-12-29", "2023-02-29", "1900-02-29")
+    allowed = [speakers["plain"].allows(request, f'"{day}{time}"') for day in days]
+    assert allowed == [True] * 4 + [False] * 2
 
 
 def test_json_has_no_room_for_idle_whitespace(speakers):

@@ -24,6 +24,9 @@ _BOUNDS = {"minimum": -1, "exclusiveMinimum": -1, "maximum": 1, "exclusiveMaximu
 # llguidance reads every number as a double.
 _LARGEST_EXACT = 2**53 - 1
 _DEEPEST = 40
+# llguidance gives every year a 29th of February.
+_LEAP_YEAR = r"\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
+_REAL_DAY = rf"^(\d{{4}}-(0[13-9]|1|02-([01]|2[0-8]))|({_LEAP_YEAR})-02-29)"
 
 
 class SchemaError(Exception):
@@ -60,7 +63,7 @@ def _fit(schema: Any, depth: int) -> Any:
         return [_fit(each, depth + 1) for each in schema]
     if not isinstance(schema, Mapping):
         return schema
-    fit = {}
+    fit: dict[str, Any] = {}
     for key, value in schema.items():
         if key in _NAMED_SCHEMAS and isinstance(value, Mapping):
             fit[key] = {name: _fit(each, depth + 1) for name, each in value.items()}
@@ -78,6 +81,8 @@ def _fit(schema: Any, depth: int) -> Any:
             raise SchemaError("a minProperties above 1 needs that many required properties")
         elif key not in ANNOTATIONS - {"$schema"} and (key, value) not in _VACUOUS:
             fit[key] = value
+    if fit.get("format") in ("date", "date-time") and isinstance(fit.get("allOf", []), list):
+        fit["allOf"] = [*fit.get("allOf", []), {"pattern": _REAL_DAY}]
     return fit
 
 
