@@ -4,7 +4,7 @@ vision tower's output for an embedding. The rest of the model cannot tell them f
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +38,9 @@ class Images:
         # One image at a time bounds the memory, and lets a twin find the first one's result.
         self._turn = threading.Lock()
 
-    def expand(self, token_ids: Sequence[int], media: Sequence[bytes]) -> Expanded:
+    def expand(
+        self, token_ids: Sequence[int], media: Sequence[bytes], between: Callable[[], None]
+    ) -> Expanded:
         if (count := list(token_ids).count(self._placeholder)) != len(media):
             raise RefusedError(f"the prompt has {count} image placeholders for {len(media)} images")
         files, tokens, rows = enumerate(media, 1), list[int](), []
@@ -55,6 +57,7 @@ class Images:
             room -= len(image.token_ids) - 1
             tokens += image.token_ids
             rows.append(image.rows)
+            between()
         positions = (torch.tensor(tokens) == self._placeholder).nonzero().flatten()
         return Expanded(tokens, Embeddings(positions, torch.cat(rows)))
 

@@ -1,7 +1,7 @@
 """The general path's Runner."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -104,10 +104,15 @@ class GeneralRunner:
     def remove_adapter(self, digest: str) -> None:
         self._adapters.remove(digest)
 
-    def expand(self, token_ids: Sequence[int], media: Sequence[bytes]) -> Expanded:
+    def expand(
+        self,
+        token_ids: Sequence[int],
+        media: Sequence[bytes],
+        between: Callable[[], None] = lambda: None,
+    ) -> Expanded:
         if isinstance(self._images, str):
             raise RefusedError(self._images)
-        return self._images.expand(token_ids, media)
+        return self._images.expand(token_ids, media, between)
 
     def _load_images(self, module: torch.nn.Module, max_model_len: int) -> "Images | str":
         """If the model can serve only text, the reason, which clients see."""

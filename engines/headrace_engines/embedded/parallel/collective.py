@@ -1,6 +1,8 @@
 """What the ranks compute together, over torch.distributed: NCCL on GPUs, and Gloo on the CPU."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,6 @@ class Collective:
         """`device` is "cpu" or "cuda". Rank r has the r-th visible GPU."""
         self.shard = shard
         self.device = torch.device("cuda", shard.rank) if device == "cuda" else torch.device("cpu")
-        self._others = [rank for rank in range(shard.size) if rank != shard.rank]
 
     def connect(self, store_file: Path) -> None:
         """Waits for all the others. They meet through a private file, and talk on loopback."""
@@ -36,7 +37,8 @@ class Collective:
         rank, size = self.shard.rank, self.shard.size
         store = dist.FileStore(str(store_file), size)  # type: ignore[attr-defined]
         if self.device.type == "cpu":
-            self._group = dist.ProcessGroupGloo(store, rank, size, _PATIENCE)
+            with _new_threads_wait_their_turn():
+                self._group = dist.ProcessGroupGloo(store, rank, size, _PATIENCE)
             return
         torch.cuda.set_device(self.device)
         dist.init_process_group(
@@ -65,23 +67,41 @@ class Collective:
         Gloo's own starts each piece of a buffer at another rank, so a row's rounding would depend
         on its place in the batch.
         """
-        self._exchange(rows, self._others, self._others).sum(axis=0, out=rows)
+        size = self.shard.size
+        self._exchange(rows, [1] * size, [1] * size).sum(axis=0, out=rows)
 
     def join_on_first(self, rows: _Floats) -> _Floats:
         """The first rank gets all ranks' columns side by side, and the others their own back."""
-        if self.shard.rank:
-            self._exchange(rows, [0], [])
-            return rows
-        return np.hstack(list(self._exchange(rows, [], self._others)))
+        rank, size = self.shard.rank, self.shard.size
+        parts = self._exchange(rows, [1] + [0] * (size - 1), [int(rank == 0)] * size)
+        return rows if rank else np.hstack(list(parts))
 
-    def _exchange(self, rows: _Floats, takers: Collection[int], givers: Collection[int]) -> _Floats:
-        """[rank, *shape], filled for this rank and the givers. It takes one round of messages."""
-        parts = np.empty((self.shard.size, *rows.shape), np.float32)
-        parts[self.shard.rank] = rows
+    def _exchange(self, rows: _Floats, gives: list[int], takes: list[int]) -> _Floats:
+        """A copy goes to each rank with a 1 in `gives`, and one comes from each in `takes`.
+
+        That is one round of messages, where a ring takes one for every other rank.
+        """
+        taken = np.empty((sum(takes), *rows.shape), np.float32)
         if rows.size:
-            pieces = torch.from_numpy(parts).unbind()
-            works = [self._group.recv([pieces[rank]], rank, 0) for rank in givers]
-            works += [self._group.send([pieces[self.shard.rank]], rank, 0) for rank in takers]
-            for work in works:
-                work.wait()
-        return parts
+            given = torch.from_numpy(rows[None].repeat(sum(gives), axis=0))
+            self._group.alltoall_base(torch.from_numpy(taken), given, takes, gives).wait()
+        return taken
+
+
+@contextmanager
+def _new_threads_wait_their_turn() -> Iterator[None]:
+    """Gloo's socket thread spins on a lock. If it has taken the core from the lock's holder, that
+    lasts a whole time slice. Under the batch policy, a thread that wakes takes no core.
+    """
+    policy = os.sched_getscheduler(0)
+    _set_policy(os.SCHED_BATCH)
+    try:
+        yield
+    finally:
+        _set_policy(policy)
+
+
+def _set_policy(policy: int) -> None:
+    # A sandbox may forbid it, which costs only speed.
+    with suppress(OSError):
+        os.sched_setscheduler(0, policy, os.sched_param(0))
