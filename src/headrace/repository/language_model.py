@@ -21,6 +21,8 @@ from headrace_engines.contract.engine_pb2 import Adapter, Description, Grammar, 
 _INLINE_CHARS = 4000
 # What a template adds to a message, roughly, so that many empty messages count as long.
 _CHARS_PER_MESSAGE = 40
+# Each choice has its own copy of the prompt and the images.
+_MOST_COPIED_BYTES = 256 << 20
 # A grammar can take seconds to check, and must not keep a long prompt from its thread.
 _GRAMMAR_THREADS = ThreadPoolExecutor(16, "headrace-grammar")
 
@@ -119,10 +121,11 @@ class LanguageModel:
         work = partial(self._prepare, request, adapter)
         loop = asyncio.get_running_loop()
         if request.format is not None or _has_tools(request.prompt):
-            encoded, (first, *others) = await loop.run_in_executor(_GRAMMAR_THREADS, work)
+            encoded, submits = await loop.run_in_executor(_GRAMMAR_THREADS, work)
         else:
             is_long = _is_long(request.prompt) or request.choices > 1
-            encoded, (first, *others) = await asyncio.to_thread(work) if is_long else work()
+            encoded, submits = await asyncio.to_thread(work) if is_long else work()
+        first, *others = submits
         leader = scheduler.submit(first, service, arrived_at)
         held.callback(scheduler.release, leader)
         streams = [leader]
@@ -158,6 +161,12 @@ class LanguageModel:
             adapter=adapter,
             media=[Media(mime_type=e.mime_type, data=e.data) for e in _images(request)],
         )
+        if request.choices > 1 and request.choices * first.ByteSize() > _MOST_COPIED_BYTES:
+            raise InvalidRequestError(
+                f"The prompt and its images are too large for {request.choices} choices: "
+                f"together they may take {_MOST_COPIED_BYTES >> 20} MiB.",
+                "n",
+            )
         return encoded, [first, *(_sibling(first, number) for number in range(1, request.choices))]
 
 

@@ -39,6 +39,8 @@ class ChatStyle:
         self.can_chat = "default" in self._templates
         self.call_form = CALL_FORMS.find(tool_call_parser, evidence)
         self.reasoning_form = REASONING_FORMS.find(reasoning_parser, evidence)
+        forms = (self.call_form, self.reasoning_form)
+        self.stop_markers = [marker for form in forms if form for marker in form.stop_markers]
 
     def render(self, chat: Chat) -> str:
         if not self.can_chat:
@@ -47,6 +49,8 @@ class ChatStyle:
                 "or start the server with --chat-template.",
                 "messages",
             )
+        if not chat.messages:
+            raise InvalidRequestError("A chat needs at least one message.", "messages")
         for name in _OWN_VARIABLES:
             if name in chat.template_variables:
                 field = "chat_template_kwargs"

@@ -49,10 +49,7 @@ class TextCodec:
         self._added_ids = {token.content: token_id for token_id, token in added.items()}
         eos_token = config.named_tokens.get("eos_token")
         self.eos_token_id: int | None = self._tokenizer.token_to_id(eos_token or "")
-        forms = filter(None, (self._style.call_form, self._style.reasoning_form))
-        self.end_token_ids = [
-            *self._ids_of([marker for form in forms for marker in form.stop_markers]).values()
-        ]
+        self.end_token_ids = list(self._ids_of(self._style.stop_markers).values())
         """Those that end an answer in the model's forms, which its configuration may not name."""
 
     @property
@@ -86,6 +83,12 @@ class TextCodec:
             )
         if not outline.is_guided:
             return Encoded(token_ids, outline, None)
+        spellings = self._spellings_with(outline.markers)
+        if any(each < vocab_size and spellings[each] for each in request.sampling.stop_token_ids):
+            raise InvalidRequestError(
+                "stop_token_ids has a token that could end a format or a tool call halfway.",
+                "stop_token_ids",
+            )
         from headrace.text.grammar.constraint import constrain  # llguidance, which few need
 
         return Encoded(token_ids, outline, constrain(outline, self._ids_of(outline.markers)))
@@ -94,12 +97,10 @@ class TextCodec:
         self, request: GenerateRequest, encoded: Encoded, stop_token_ids: Container[int]
     ) -> Answer:
         outline, has_format = encoded.outline, request.format is not None
-        if (markers := outline.markers) not in self._spellings:
-            self._spellings[markers] = Spellings(self._tokenizer, markers)
         # A format holds for the text as the tokens spell it, with any space at its start.
         prompt = request.prompt
         continues = has_format or not isinstance(prompt, Chat) or prompt.continue_final_message
-        detokenizer = Detokenizer(self._spellings[markers], continues=continues)
+        detokenizer = Detokenizer(self._spellings_with(outline.markers), continues=continues)
         stops = Stops(request.stop_strings, stop_token_ids, request.sampling.min_tokens, has_format)
         if outline.reasoning is None and outline.calls is None:
             return Answer(detokenizer, stops)
@@ -134,6 +135,11 @@ class TextCodec:
         if isinstance(text, tuple):
             return list(text)
         return encode(self._tokenizer, text, add_special_tokens=adds_special, limit=limit)
+
+    def _spellings_with(self, markers: tuple[str, ...]) -> Spellings:
+        if markers not in self._spellings:
+            self._spellings[markers] = Spellings(self._tokenizer, markers)
+        return self._spellings[markers]
 
     def _ids_of(self, markers: Sequence[str]) -> dict[str, int]:
         return {marker: self._added_ids[marker] for marker in markers if marker in self._added_ids}

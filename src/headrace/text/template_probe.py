@@ -93,7 +93,8 @@ def _with_content_of(role: str, trial: _Trial, habits: Habits) -> Habits:
 
 def _with_calls(trial: _Trial, habits: Habits) -> Habits:
     as_lists = habits.list_roles | ({"tool"} if habits.list_roles else set())
-    choices = itertools.product((habits.list_roles, as_lists), *[(False, True)] * 3)
+    either = (False, True)
+    choices = itertools.product((habits.list_roles, as_lists), either, either, either)
     for list_roles, has_short_ids, no_text_is_none, arguments_are_text in choices:
         tried = replace(
             habits,

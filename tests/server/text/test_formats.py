@@ -14,6 +14,7 @@ from headrace.core.generation import (
     GrammarFormat,
     JsonFormat,
     RegexFormat,
+    SamplingOptions,
     Tool,
 )
 from headrace.text.grammar import check
@@ -91,6 +92,18 @@ def test_a_stop_string_that_cuts_a_formatted_answer_says_so(speakers, name):
     request, speaker = asking((), JsonFormat(), (",",)), speakers[name]
     (delta,) = speaker.deltas(request, [speaker.tokenizer.encode('{"a": 1, "b": 2}').ids])
     assert (delta.text, delta.finish_reason, delta.stop_string) == ('{"a": 1', "length", ",")
+
+
+def test_a_stop_token_that_could_cut_one_is_refused(speakers):
+    speaker = speakers["plain"]
+
+    def stopping_at(token):
+        sampling = SamplingOptions(stop_token_ids=(speaker.tokenizer.token_to_id(token),))
+        return speaker.encode(GenerateRequest("Once", sampling, format=JsonFormat()))
+
+    assert stopping_at("<|im_start|>").constraint
+    with pytest.raises(InvalidRequestError, match="halfway"):
+        stopping_at(",")
 
 
 def _nested(depth):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from headrace.core.errors import ContextLengthError, OperatorError
+from headrace.core.errors import ContextLengthError, InvalidRequestError, OperatorError
 from headrace.core.generation import SamplingOptions
 from headrace.text.sampling import SamplingDefaults
 
@@ -27,6 +27,18 @@ def test_the_request_overrules_the_checkpoint(resolve):
     neutral = {"temperature": 0, "top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1}
     asked = resolve(config, **neutral)
     assert {name: getattr(asked, name) for name in config} == neutral
+
+
+def test_a_limit_gives_way_to_the_context_only_if_it_may(resolve):
+    assert resolve(max_tokens=500, may_shorten=True).max_tokens == 90
+    with pytest.raises(ContextLengthError):
+        resolve(max_tokens=500)
+
+
+def test_a_bias_must_be_for_a_token_that_the_model_has(resolve):
+    assert resolve(logit_bias={49: -2}).logit_bias == {49: -2}
+    with pytest.raises(InvalidRequestError, match="logit_bias has 50"):
+        resolve(logit_bias={50: 1})
 
 
 def test_do_sample_false_is_greedy_unless_a_temperature_is_asked_for(resolve):

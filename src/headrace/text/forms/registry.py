@@ -42,7 +42,7 @@ class Registry(Generic[_Form]):
         return metadata.entry_points(group=self.plug_in_group)
 
     def _plug_in(self, name: str) -> _Form:
-        plug_ins = self._plug_ins()
+        plug_ins: metadata.EntryPoints = self._plug_ins()
         if name not in plug_ins.names:
             known = ", ".join(sorted({*self.built_in, *plug_ins.names, _NONE}))
             raise OperatorError(f"there is no {self.title} {quoted(name)}; the names are {known}")

@@ -16,7 +16,7 @@ _OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties"}
 _OTHER_REFERENCE = re.compile(r'"\$ref": "(?!#/(\$defs|definitions)/)')
 # The chat template writes these as Python does, and the model has learnt that.
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
-_TYPE_NAMES = {
+_TYPE_NAMES: dict[type, set[str]] = {
     **{bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}},
     **{list: {"array"}, dict: {"object"}, type(None): {"null"}},
 }

@@ -59,9 +59,11 @@ def constrain(outline: Outline, token_ids: Mapping[str, int]) -> Constraint:
 def _check_format(format: Format) -> None:
     lark = Lark({})
     try:
-        # A client's grammar is tried by itself, where it cannot close what it is nested in.
-        is_grammar = isinstance(format, GrammarFormat)
-        fault = fault_in(_as_lark(format.text) if is_grammar else lark.grammar(_text(lark, format)))
+        if isinstance(format, GrammarFormat):
+            # By itself, so that it cannot close what it will be nested in.
+            fault = fault_in(_as_lark(format.text))
+        else:
+            fault = fault_in(lark.grammar(_text(lark, format)))
     except SchemaError as error:
         fault = str(error)
     if fault:

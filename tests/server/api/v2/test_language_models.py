@@ -149,6 +149,9 @@ def test_images_reach_the_engine_and_reasoning_has_its_own_output(tmp_path, serv
     messages = json.dumps([{"role": "user", "content": say("<think>Hm.</think>Yes.")}])
     with scripted_server(tmp_path) as seeing:
         assert seeing.http.post(GENERATE, json=pictured).json()["text_output"] == "A cat."
+        large = base64.b64encode(base64.b64decode(png) + bytes(3 << 20)).decode()
+        copied = seeing.http.post(GENERATE, json=pictured | {"image": large, "n": 128})
+        assert "too large for 128 choices" in copied.json()["error"]
         reply = seeing.http.post(GENERATE, json={"messages": messages, "return_reasoning": True})
     assert (reply.json()["reasoning"], reply.json()["text_output"]) == ("Hm.", "Yes.")
 
