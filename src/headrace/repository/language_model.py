@@ -7,7 +7,12 @@ from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from headrace.core.errors import DeadlineError, InvalidRequestError, QueueFullError
+from headrace.core.errors import (
+    DeadlineError,
+    InvalidRequestError,
+    QueueFullError,
+    UnavailableError,
+)
 from headrace.core.generation import Chat, GenerateRequest, Image, Message, Prompt
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
@@ -104,6 +109,8 @@ class LanguageModel:
         return await asyncio.to_thread(work) if _is_long(prompt) else work()
 
     async def detokenize(self, token_ids: Sequence[int]) -> str:
+        if not self.description.vocab_size:
+            raise UnavailableError("The model has no worker yet, so its token ids are not known.")
         check_token_ids("tokens", token_ids, self.description.vocab_size)
         work = partial(self._codec.decode, token_ids)
         return await asyncio.to_thread(work) if len(token_ids) > _INLINE_CHARS else work()
