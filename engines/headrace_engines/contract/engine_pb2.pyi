@@ -241,18 +241,20 @@ class TokenLogprobs(_message.Message):
     def __init__(self, logprob: _Optional[float] = ..., top_token_ids: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[_Iterable[float]] = ..., rank: _Optional[int] = ...) -> None: ...
 
 class Load(_message.Message):
-    __slots__ = ("running", "waiting", "used_blocks", "preemptions", "other_streams")
+    __slots__ = ("running", "waiting", "used_blocks", "preemptions", "other_streams", "images_read")
     RUNNING_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
     USED_BLOCKS_FIELD_NUMBER: _ClassVar[int]
     PREEMPTIONS_FIELD_NUMBER: _ClassVar[int]
     OTHER_STREAMS_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_READ_FIELD_NUMBER: _ClassVar[int]
     running: int
     waiting: int
     used_blocks: int
     preemptions: int
     other_streams: int
-    def __init__(self, running: _Optional[int] = ..., waiting: _Optional[int] = ..., used_blocks: _Optional[int] = ..., preemptions: _Optional[int] = ..., other_streams: _Optional[int] = ...) -> None: ...
+    images_read: int
+    def __init__(self, running: _Optional[int] = ..., waiting: _Optional[int] = ..., used_blocks: _Optional[int] = ..., preemptions: _Optional[int] = ..., other_streams: _Optional[int] = ..., images_read: _Optional[int] = ...) -> None: ...
 
 class CacheEvent(_message.Message):
     __slots__ = ("stored", "evicted")

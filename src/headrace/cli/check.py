@@ -71,7 +71,12 @@ def check(
             for step in reading.step_names
             if step not in folders
         ]
-        found = inspect(reading, interpreters, completes_configs=triton.completes_configs)
+        found = inspect(
+            reading,
+            interpreters,
+            completes_configs=triton.completes_configs,
+            is_on_ray=given["ray_address"] is not None,
+        )
         versions = ", ".join(str(source.version) for source in reading.sources)
         title = name if found.faults else f"{name}: ok, version {versions}"
         _report(title, found.faults, found.warnings)

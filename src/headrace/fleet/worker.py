@@ -118,6 +118,7 @@ class Worker:
             self.on_trial = None
 
     def note_step(self, step: Step) -> None:
+        self.processed_tokens += step.load.images_read != self.reported.images_read
         self.reported = step.load
         self._other_streams = self.reported.other_streams
         self.processed_tokens += step.batch_tokens or len(step.deltas)
