@@ -81,6 +81,8 @@ def _download(model: HubModel, progress: Progress, needs: Needs) -> Path:
     # Weights come last, so that a snapshot that has them has everything.
     progress("downloading the configuration and the tokenizer", None)
     (snapshot, *others) = {fetch(name).parent for name in small}
+    for name in fnmatch.filter(listed, "additional_chat_templates/*.jinja"):
+        fetch(name)
     if needs.is_encoder:
         for pattern in _ENCODER_SETTINGS:
             for name in fnmatch.filter(listed, pattern):
