@@ -101,7 +101,6 @@ class VllmBackend:
             return
         if not (output.new_token_ids or reason):
             return
-        is_first = not stream.answered
         if submit.prefill_only:
             delta = streams.tell(stream, [], pb.FINISH_REASON_PREFILLED)
             parameters = output.kv_transfer_params or {}
@@ -110,8 +109,8 @@ class VllmBackend:
             delta = streams.tell(stream, output.new_token_ids, reason)
         if output.new_logprobs is not None:
             delta.logprobs.extend(_logprobs(output.new_logprobs, submit.top_logprobs))
-        if is_first:
-            usage = output.prefill_stats
+        # Only a request's first output has them.
+        if usage := output.prefill_stats:
             delta.prompt.tokens = usage.num_prompt_tokens
             delta.prompt.cached_tokens = usage.num_cached_tokens
             delta.prompt.transferred_tokens = usage.num_external_cached_tokens

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 EXTENSION = f"{__name__}.RankExtension"
 
 
@@ -54,6 +56,14 @@ def track_shared_memory() -> None:
     os.close(told)
     shared: Any = multiprocessing.resource_tracker._resource_tracker
     shared._fd, shared._pid = tell, tracker.pid
+
+
+def track_openmp_files() -> None:
+    """Call once vLLM runs. Intel's OpenMP makes a file for each process, under its id."""
+    for process in psutil.Process().children(recursive=True):
+        name = f"__KMP_REGISTERED_LIB_{process.pid}_{os.getuid()}"
+        if Path("/dev/shm", name).exists():
+            multiprocessing.resource_tracker.register(f"/{name}", "shared_memory")
 
 
 async def watch_ranks(llm: Any) -> None:

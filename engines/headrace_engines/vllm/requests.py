@@ -1,5 +1,6 @@
 """A submit, as a request for vLLM's engine core."""
 
+import re
 import time
 from typing import Any
 
@@ -54,8 +55,8 @@ def _prompt(processor: InputProcessor, submit: pb.Submit) -> Any:
     prompt = {"prompt_token_ids": tokens, "multi_modal_data": {"image": images}, "cache_salt": salt}
     try:
         return processor.renderer.process_for_engine(prompt, time.time())
-    except RuntimeError as error:
-        if "placeholders" not in str(error):
+    except (AssertionError, RuntimeError) as error:
+        if not re.search("prompt (placeholders|replacement)", str(error)):
             raise
         raise RefusedError(
             f"the prompt lacks a placeholder for each of {len(images)} images"

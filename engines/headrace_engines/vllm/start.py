@@ -12,7 +12,7 @@ from ..contract.launch import Progress, StartError, WorkerSpec, scratch_folder
 from ..contract.reasons import reason_of
 from ..contract.streams import Streams
 from .failure_log import first_failure, keep_failures
-from .ranks import track_shared_memory
+from .ranks import track_openmp_files, track_shared_memory
 
 
 def start_engine(spec: WorkerSpec, progress: Progress) -> AsyncEngine:
@@ -42,6 +42,7 @@ def start_engine(spec: WorkerSpec, progress: Progress) -> AsyncEngine:
     except Exception as error:
         reason = first_failure(scratch) or reason_of(error)
         raise StartError(f"vLLM cannot start: {reason}") from error
+    track_openmp_files()
     # A full collection would walk all of torch and vLLM, between two tokens.
     gc.freeze()
     return AsyncEngine(backend, streams)

@@ -54,6 +54,8 @@ def test_a_killed_rank_ends_the_worker_and_leaves_no_shared_memory(worker):
     mapped = {Path(each.path) for process in processes for each in process.memory_maps()}
     shared = [file for file in mapped if file.parent == Path("/dev/shm") and file.exists()]
     assert any(file.name.startswith("psm_") for file in shared)
+    for process in processes:
+        shared += Path("/dev/shm").glob(f"__KMP_*_{process.pid}_*")
     _, second = (process for process in processes if "Worker_TP" in " ".join(process.cmdline()))
     with worker.client() as client:
         request = client.request(PROMPTS[0], 8000)
