@@ -54,7 +54,7 @@ class CudaDevice(HostDevice):
                 "the kernels need 8.0: set device to cpu, or use vLLM"
             )
         torch.cuda.set_device(index)
-        self._capturing = torch.cuda.Stream()
+        self._capturing = torch.cuda.Stream()  # type: ignore[no-untyped-call]
         # Graphs never run at once and leave no result in it, so they can share their memory.
         self._pool = torch.cuda.graph_pool_handle()
 
@@ -65,7 +65,8 @@ class CudaDevice(HostDevice):
         return torch.empty(size, dtype=torch.uint8, pin_memory=True)
 
     def mark(self) -> Action:
-        return torch.cuda.current_stream().record_event().synchronize
+        event: torch.cuda.Event = torch.cuda.current_stream().record_event()
+        return event.synchronize
 
     def capture(self, work: Action) -> Action:
         # The first run compiles kernels and lets cuBLAS and NCCL set up, which a graph cannot hold.

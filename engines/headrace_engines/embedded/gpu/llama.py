@@ -14,7 +14,7 @@ from .kernels.attention import attend
 from .kernels.layout import Layout
 from .kernels.rotary import Rotary, rotate_and_cache
 from .kernels.rowwise import add_and_norm, embed, swiglu
-from .weights import Linear, Loader
+from .weights import Layer, Linear, Loader
 
 
 class Pass(NamedTuple):
@@ -44,7 +44,7 @@ class Llama:
         self._collective = collective
         self._first_token = tensors.vocabulary.start
         self._embedding = loader.linear({"": tensors.embedding})
-        self.layers = []
+        self.layers: list[Layer] = []
         for layer in tensors.layers:
             progress("loading weights", len(self.layers) / len(tensors.layers))
             self.layers.append(loader.layer(layer))

@@ -1,5 +1,6 @@
 """The DeviceRunner of the GPU path. With several ranks, it is one rank's."""
 
+import gc
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -42,10 +43,6 @@ class GpuRunner:
         fill: Fill = read_into,
     ) -> None:
         """Reads no weight yet. Raises NotTunedError or StartError."""
-        if options.quantization:
-            raise StartError(
-                f"{options.quantization} is only for the CPU: leave it out, or set device to cpu"
-            )
         shard = collective.shard if collective else Shard()
         tensors = LlamaTensors(read_config(checkpoint), Checkpoint(checkpoint), shard)
         self._tensors, self._options, self._collective = tensors, options, collective
@@ -80,6 +77,9 @@ class GpuRunner:
             self._build(blocks, max_batch_tokens, max_model_len, progress)
             progress("compiling kernels", None)
             self._warm_up(max_batch_tokens, max_model_len)
+            # A full collection over torch's objects would stall every stream for dozens of steps.
+            gc.collect()
+            gc.freeze()
             sizes = graph_sizes(min(self._options.max_num_seqs, max_batch_tokens))
             self._passes.capture(sizes, self.facts.vocab_size, progress)
         except torch.OutOfMemoryError as error:

@@ -65,11 +65,12 @@ class DeviceSampler:
             if draw.top_logprobs is not None:
                 given = -1 if draw.given is None else draw.given
                 self._wishes.append((row, given, min(draw.top_logprobs, vocab_size)))
-        arrays = [
+        arrays: list[Array] = [
             np.array(settings, np.float64).reshape(-1, 5),
             np.array(self._wishes, np.int32),
             *pack_edits(draws),
         ]
+        self._staging.make_room(arrays)
         self._staging.send(arrays)
         sent_settings, wishes, *edits = self._staging.places(arrays)
 

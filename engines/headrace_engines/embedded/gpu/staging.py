@@ -23,10 +23,7 @@ _DTYPES = {
 
 
 class Staging:
-    """An array's place depends only on the sizes of those before it, so a graph can rely on it.
-
-    That holds while no more than `size` bytes are sent at once. Beyond that, the buffers grow.
-    """
+    """An array's place depends only on the sizes of those before it, so a graph can rely on it."""
 
     def __init__(self, device: HostDevice, size: int) -> None:
         self._device = device
@@ -39,11 +36,14 @@ class Staging:
             (self._device.pinned(size), self._device.mark()) for _ in range(2)
         )
 
+    def make_room(self, arrays: Sequence[Array]) -> None:
+        """It may move every place, so it is not for arrays that a graph reads."""
+        if (size := _starts(arrays)[-1]) > len(self._buffer):
+            self._reserve(2 * size)
+
     def send(self, arrays: Sequence[Array]) -> None:
         """They replace the last ones, for all work that is started from now on."""
         *starts, size = _starts(arrays)
-        if size > len(self._buffer):
-            self._reserve(2 * size)
         source, wait_until_copied = self._sources.popleft()
         wait_until_copied()
         host = source.numpy()

@@ -206,7 +206,7 @@ def _attend(queries: Tensor, cache: Tensor, layout: Layout, window: int) -> Tens
 def _attend_twin(queries: Tensor, cache: Tensor, layout: Layout, window: int) -> Tensor:
     out = torch.zeros_like(queries)
     real = layout.positions != PADDING
-    for table_start in layout.table_starts[real].unique().tolist():
+    for table_start in set(layout.table_starts[real].tolist()):
         rows = real & (layout.table_starts == table_start)
         positions = layout.positions[rows]
         at = torch.arange(int(positions.max()) + 1, device=cache.device)
