@@ -24,6 +24,8 @@ class Call:
     """One for each prompt."""
 
     stream: bool
+    is_heavy: bool = False
+    """Logprobs can take a good part of a second to write out, so threads begin and end it."""
 
 
 class Reply(Protocol):
@@ -58,18 +60,16 @@ async def _send(
     takes = [reply.choice(number, each) for number, (each, _) in enumerate(choices)]
     if call.stream:
         await exchange.start(200, [*EVENT_STREAM_HEADERS, worker])
-    # A long prompt's logprobs take a good part of a second to write out.
-    is_heavy = call.requests[0].prompt_top_logprobs is not None
-    if len(choices) == 1 and not is_heavy:
+    if len(choices) == 1 and not call.is_heavy:
         last, usage = await _relay(exchange, choices[0][1], takes[0], first), generations[0].usage
     else:
         await _together(
-            _relay_all(exchange, choice, takes[number], None if number else first, is_heavy)
+            _relay_all(exchange, choice, takes[number], None if number else first, call.is_heavy)
             for number, (_, choice) in enumerate(choices)
         )
         counts = zip(*(astuple(each.usage) for each in generations), strict=True)
         last, usage = b"", Usage(*map(sum, counts))
-    end = await asyncio.to_thread(reply.end, usage) if is_heavy else reply.end(usage)
+    end = await asyncio.to_thread(reply.end, usage) if call.is_heavy else reply.end(usage)
     if call.stream:
         await exchange.write(last + end, last=True)
     else:

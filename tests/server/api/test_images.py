@@ -2,9 +2,11 @@
 
 import asyncio
 import http.server
+import io
 import threading
 from urllib.parse import unquote
 
+import PIL.Image
 import pytest
 
 from headrace.api import image_fetching, images
@@ -12,7 +14,7 @@ from headrace.core.errors import InvalidRequestError
 from headrace.core.generation import Image, Message
 from tests.server.api import strict
 from tests.server.api.samples import data_url, png
-from tests.server.running_server import run_headrace
+from tests.server.running_server import TINY_FLAGS, run_headrace
 from tests.server.text.scripted import scripted_server
 
 
@@ -53,10 +55,37 @@ def fetch(hosts, *urls):
     return asyncio.run(image_fetching.fetched((message,), hosts))[0].content
 
 
-def chat(server, url):
+def chat(server, url, **fields):
     content = [{"type": "text", "text": "See"}, {"type": "image_url", "image_url": {"url": url}}]
-    body = {"model": "tiny", "messages": [{"role": "user", "content": content}]}
+    body = {"model": "tiny", "messages": [{"role": "user", "content": content}]} | fields
     return server.http.post("/v1/chat/completions", json=body)
+
+
+@pytest.mark.slow
+def test_a_model_that_takes_images_answers_as_transformers_does(start_server, tmp_path):
+    from tests.tiny_vision_models import picture, save_tiny_vision_model  # torch
+
+    model, processor = save_tiny_vision_model(tmp_path)
+    server, texts = start_server(tmp_path, *TINY_FLAGS), []
+    for file in (picture(1), picture(2)):
+        pictures = [PIL.Image.open(io.BytesIO(file))]
+        inputs = processor(
+            images=pictures, text=["user: See<image>assistant:"], return_tensors="pt"
+        )
+        length = inputs["input_ids"].shape[1]
+        expected = model.generate(**inputs, max_new_tokens=8, do_sample=False)[0, length:]
+        answer = chat(server, data_url(file), temperature=0, max_tokens=8).json()
+        texts.append(answer["choices"][0]["message"]["content"])
+        assert answer["usage"]["prompt_tokens"] == length
+        assert texts[-1] == processor.decode(expected, skip_special_tokens=True)
+    assert texts[0] != texts[1]
+    assert chat(server, data_url(png()[:40])).status_code == 400
+
+
+def test_a_model_that_takes_none_says_so(server):
+    response = chat(server, data_url(png()))
+    assert response.status_code == 400
+    assert "image" in response.json()["error"]["message"]
 
 
 def test_a_data_url_works_and_a_remote_one_is_off_by_default(scripted, unlisted):

@@ -106,12 +106,12 @@ def parse_chat_completion(data: bytes) -> tuple[ChatCompletionBody, Call]:
     if body.stream and body.prompt_logprobs is not None:
         raise InvalidRequestError("'prompt_logprobs' cannot be streamed.", "prompt_logprobs")
     request = body.request(chat_of(body), default_max_tokens=None)
-    if body.logprobs or body.prompt_logprobs is not None:
+    if is_scored := bool(body.logprobs) or body.prompt_logprobs is not None:
         top = (body.top_logprobs or 0) if body.logprobs else None
         request = dataclasses.replace(
             request, top_logprobs=top, prompt_top_logprobs=body.prompt_logprobs
         )
-    return body, Call(body.model, (request,), bool(body.stream))
+    return body, Call(body.model, (request,), bool(body.stream), is_heavy=is_scored)
 
 
 def chat_of(body: ChatCompletionBody) -> Chat:

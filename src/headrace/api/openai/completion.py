@@ -65,7 +65,8 @@ def parse_completion(data: bytes) -> tuple[CompletionBody, Call]:
         )
         for prompt in prompts
     ]
-    return body, Call(body.model, requests, bool(body.stream))
+    is_scored = body.logprobs is not None or for_prompt is not None
+    return body, Call(body.model, requests, bool(body.stream), is_heavy=is_scored)
 
 
 def _prompts(given: str | list[Any]) -> list[Prompt]:
