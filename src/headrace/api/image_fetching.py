@@ -10,9 +10,10 @@ from collections.abc import Container, Sequence
 import httpx
 
 from headrace import __version__
-from headrace.api.images import RemoteImage, check_size, image_of
+from headrace.api.images import RemoteImage
 from headrace.core.errors import InvalidRequestError, UnsupportedOptionError, quoted
 from headrace.core.generation import Chat, GenerateRequest, Image, Message
+from headrace.core.images import check_size, image_of
 
 _MAX_REMOTE_IMAGES = 16
 _MAX_REMOTE_BYTES = 64 << 20

@@ -58,20 +58,26 @@ def _typed_lines() -> Iterator[str]:
             return
 
 
-def _print_answer(pieces: Generator[str, None, None], is_interactive: bool) -> str:
-    """Returns as much of the answer as came."""
-    received = []
+def _print_answer(pieces: Generator[tuple[str, str], None, None], is_interactive: bool) -> str:
+    """Returns as much of the answer as came. Only a person at a terminal sees the reasoning."""
+    received: list[str] = []
+    has_reasoned = False
     screen = PrintableStream()
     try:
         # Closing it hangs up, which is what stops the server.
         with contextlib.closing(pieces):
-            for piece in pieces:
-                received.append(piece)
-                print(screen.feed(piece), end="", flush=True)
+            for reasoning, piece in pieces:
+                if reasoning and is_interactive:
+                    has_reasoned = True
+                    print(screen.feed(reasoning), end="", flush=True)
+                if piece:
+                    gap = "\n\n" if has_reasoned and not received else ""
+                    received.append(piece)
+                    print(gap + screen.feed(piece), end="", flush=True)
     except KeyboardInterrupt:
         if not is_interactive:
             raise
     finally:
-        if received:
+        if received or has_reasoned:
             print(flush=True)
     return "".join(received)

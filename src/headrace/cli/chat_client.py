@@ -38,7 +38,8 @@ class ChatClient:
 
     def stream(
         self, model: str, messages: Sequence[Mapping[str, str]]
-    ) -> Generator[str, None, None]:
+    ) -> Generator[tuple[str, str], None, None]:
+        """Gives pieces of the reasoning and of the answer."""
         body = {"model": model, "messages": messages, "stream": True}
         with (
             self._explaining_failures(),
@@ -51,8 +52,8 @@ class ChatClient:
                 if "error" in event:
                     raise OperatorError(event["error"]["message"])
                 for choice in event["choices"]:
-                    if text := choice["delta"].get("content"):
-                        yield text
+                    delta = choice["delta"]
+                    yield delta.get("reasoning") or "", delta.get("content") or ""
             raise OperatorError("the server ended the stream before the answer was complete")
 
     @contextlib.contextmanager

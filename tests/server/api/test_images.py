@@ -9,7 +9,9 @@ from urllib.parse import unquote
 import PIL.Image
 import pytest
 
-from headrace.api import image_fetching, images
+from headrace.api import image_fetching
+from headrace.api.images import image_at
+from headrace.core import images
 from headrace.core.errors import InvalidRequestError
 from headrace.core.generation import Image, Message
 from tests.server.api import strict
@@ -51,7 +53,7 @@ unlisted = pytest.fixture(serve_pictures, name="unlisted")
 
 
 def fetch(hosts, *urls):
-    message = Message("user", tuple(images.image_at(url, "field") for url in urls))
+    message = Message("user", tuple(image_at(url, "field") for url in urls))
     return asyncio.run(image_fetching.fetched((message,), hosts))[0].content
 
 

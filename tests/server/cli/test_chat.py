@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from headrace.cli.terminal_text import PrintableStream, printable
 from tests.server.running_server import HEADRACE, environment, eventually, run_headrace
+from tests.server.text.scripted import say, scripted_server
 
 HOSTILE = "a\x1b[2J\x1b[1;31mb\x1b]0;title\x07c\x1b]8;;link\x1b\\d\x9b3Ae\x1bc\r\x08f\n\tg"
 
@@ -45,6 +46,19 @@ def test_piped_lines_are_the_turns_of_one_conversation(start_server, tiny_checkp
     flags = ["--url", f"{server.url}/v1", "--system", "Be brief", "--api-key", "open-sesame"]
     result = run_headrace("chat", *flags, stdin="One\n\nTwo\n")
     assert (result.returncode, result.stdout, result.stderr) == (0, expected, "")
+
+
+def test_reasoning_is_shown_at_a_terminal_and_kept_out_of_a_pipe(tmp_path):
+    line = say("<think>Hm.</think>Yes.") + "\n"
+    keyboard, terminal = pty.openpty()
+    with scripted_server(tmp_path) as server:
+        assert run_headrace("chat", "--url", server.url, stdin=line).stdout == "Yes.\n"
+        os.write(keyboard, line.encode() + b"\x04")
+        command = [*HEADRACE, "chat", "--url", server.url]
+        shown = subprocess.check_output(command, env=environment(), stdin=terminal, text=True)
+    os.close(keyboard)
+    os.close(terminal)
+    assert "Hm.\n\nYes.\n" in shown
 
 
 def test_ctrl_c_stops_the_answer_and_not_the_chat(server):

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from headrace.api import chat_parts
 from headrace.api.chat_parts import Effort, ToolName, required
-from headrace.api.images import image_at, image_from_base64
+from headrace.api.images import image_at
 from headrace.api.route import body_as
 from headrace.core.generation import (
     Chat,
@@ -20,6 +20,7 @@ from headrace.core.generation import (
     Tool,
     ToolUse,
 )
+from headrace.core.images import image_from_base64
 from headrace.text.request_options import RequestOptions
 from headrace.text.unsupported import unsupported
 
