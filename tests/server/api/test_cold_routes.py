@@ -3,6 +3,8 @@ import re
 import openai
 import pytest
 
+from headrace.api.post_routes import POST_ROUTES
+
 
 def test_a_model_is_listed_and_found_by_a_name_with_slashes(start_tiny):
     server = start_tiny("--served-model-name=org/tiny é")
@@ -23,7 +25,7 @@ def test_a_ready_server_is_healthy(server, method, path):
 def test_the_openapi_document_covers_the_plain_routes_too(server):
     response = server.http.get("/openapi.json")
     document = response.json()
-    assert {"/v1/chat/completions", "/v1/completions", "/v1/models"} <= document["paths"].keys()
+    assert {*POST_ROUTES, "/v1/models", "/v1/responses/{id}"} <= document["paths"].keys()
     assert "post" in document["paths"]["/v2/models/{model}/versions/{version}/infer"]
     referenced = set(re.findall(r"#/components/schemas/(\w+)", response.text))
     assert "ChatCompletionBody" in referenced

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 
 from headrace.repository.catalog import Catalog
+from headrace.repository.encoder_calls import embeds_or_ranks
 from headrace.repository.language_model import LanguageModel
 
 
@@ -13,7 +14,7 @@ class Model:
     id: str
     created: int
     max_model_len: int | None
-    """A pipeline has none of its own."""
+    """A pipeline or an encoder has none of its own."""
 
     parent: str | None
     """An adapter's base."""
@@ -31,7 +32,13 @@ class ModelList:
 def model_routes(catalog: Catalog) -> APIRouter:
     router = APIRouter()
 
+    def is_encoder(name: str) -> bool:
+        entry = catalog.entries.get(name)
+        return bool(entry and entry.latest and embeds_or_ranks(entry.latest.signature))
+
     def describe(name: str) -> Model:
+        if is_encoder(name):
+            return Model(name, catalog.created_at, None, None)
         adapted = catalog.adapted(name)
         model = catalog.text_generator(name) if adapted is None else adapted.base
         limit = model.description.max_model_len if isinstance(model, LanguageModel) else None
@@ -39,7 +46,9 @@ def model_routes(catalog: Catalog) -> APIRouter:
 
     @router.get("/v1/models", summary="List the loaded models")
     async def list_models() -> ModelList:
-        return ModelList([describe(name) for name in catalog.text_model_names])
+        # Clients that are given no name take the first, so those that can chat come first.
+        names = dict.fromkeys([*catalog.text_model_names, *filter(is_encoder, catalog.entries)])
+        return ModelList([*map(describe, names)])
 
     @router.get("/v1/models/{model:path}", summary="Describe a model")
     async def get_model(model: str) -> Model:
