@@ -66,7 +66,7 @@ def build_engine(
         features.append(pb.FEATURE_GRAMMAR)
     if reader := runner if facts.media and isinstance(runner, MediaReader) else None:
         features.append(pb.FEATURE_MEDIA)
-    gates: list[Gate] = [Preparation(inbox, description, grammars, reader)]
+    gates: list[Gate] = []
     offer = None
     if spec.role != "both":
         mover = _mover(runner, options)
@@ -81,7 +81,7 @@ def build_engine(
     if facts.adapters and isinstance(runner, AdapterHolder):
         features.append(pb.FEATURE_ADAPTER)
         gates.append(Adapters(inbox, runner, options.max_loras, options.max_cpu_loras))
-    parts = Parts(inbox, tuple(gates), offer)
+    parts = Parts(inbox, Preparation(inbox, description, grammars, reader), tuple(gates), offer)
     return EmbeddedEngine(runner, Scheduler(pool, limits), description, parts)
 
 

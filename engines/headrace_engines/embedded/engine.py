@@ -26,8 +26,9 @@ from .stream import Gate, Stream, refusal
 @dataclass(frozen=True)
 class Parts:
     inbox: Inbox
-    gates: tuple[Gate, ...]
-    """A stream passes them in order. The first is a Preparation."""
+    preparation: Preparation
+    gates: tuple[Gate, ...] = ()
+    """A stream passes them in order, once it is prepared."""
 
     offer: Callable[[Stream], bytes] | None = None
     """Gives the parameters with which another worker can fetch a prefilled stream's blocks."""
@@ -43,7 +44,7 @@ class EmbeddedEngine:
     ) -> None:
         if parts is None:
             inbox = Inbox()
-            parts = Parts(inbox, (Preparation(inbox, description),))
+            parts = Parts(inbox, Preparation(inbox, description))
         self._runner = runner
         self._device = runner if isinstance(runner, DeviceRunner) else HostDrawing(runner)
         self._scheduler = scheduler
@@ -117,7 +118,7 @@ class EmbeddedEngine:
             raise RefusedError("only a prefill worker offers its KV blocks")
         stream = Stream(call, submit, next(self._sequence_ids), self._description.max_model_len)
         streams[stream.id] = self._by_sequence[stream.sequence.id] = stream
-        self._lead(stream, self._parts.gates, None)
+        self._parts.preparation.enter(stream, partial(self._lead, stream, self._parts.gates))
 
     def _lead(self, stream: Stream, gates: tuple[Gate, ...], ending: pb.StreamDelta | None) -> None:
         """Through the remaining gates, to the scheduler."""
@@ -161,6 +162,7 @@ class EmbeddedEngine:
             waiting=len(self._by_sequence) - running,
             used_blocks=self._scheduler.pool.used,
             preemptions=self._preemptions,
+            images_read=self._parts.preparation.images_read,
         )
         step = pb.Step(load=load)
         if settled:

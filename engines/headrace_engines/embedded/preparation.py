@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ..contract import engine_pb2 as pb
@@ -13,7 +14,7 @@ from .stream import Proceed, Stream, failure_of, refusal
 if TYPE_CHECKING:
     from .grammar import Grammars
 
-_THREADS = 4
+_GRAMMAR_THREADS = 4
 
 log = logging.getLogger(__name__)
 
@@ -30,17 +31,18 @@ class Preparation:
         self._description = description
         self._grammars = grammars
         self._reader = reader
-        self._threads = ThreadPoolExecutor(_THREADS, "prepare")
+        self.images_read = 0
+        # Images can take minutes, which no stream with only a grammar should wait for.
+        self._media_thread = ThreadPoolExecutor(1, "media")
+        self._grammar_threads = ThreadPoolExecutor(_GRAMMAR_THREADS, "grammar")
 
     def enter(self, stream: Stream, proceed: Proceed) -> None:
         if stream.submit.media or stream.submit.HasField("grammar"):
-            self._inbox.delegate(self._threads, lambda: self._attempt(stream), proceed)
+            threads = self._media_thread if stream.submit.media else self._grammar_threads
+            self._inbox.delegate(threads, lambda: self._attempt(stream), proceed)
         else:
             stream.prepare()
             proceed(None)
-
-    def leave(self, stream: Stream) -> None:
-        """It holds nothing for a stream."""
 
     def _attempt(self, stream: Stream) -> pb.StreamDelta | None:
         try:
@@ -59,8 +61,19 @@ class Preparation:
             if submit.HasField("prompt_top_logprobs"):
                 raise RefusedError("a prompt with images has no prompt logprobs")
             images = [each.data for each in submit.media]
-            submit.prompt_token_ids[:], media = self._reader.expand(submit.prompt_token_ids, images)
+            between = partial(self._after_image, stream)
+            tokens, media = self._reader.expand(submit.prompt_token_ids, images, between)
+            submit.prompt_token_ids[:] = tokens
             check_submit(submit, self._description)
         if self._grammars and submit.HasField("grammar"):
             constraint = self._grammars.constrain(submit)
         stream.prepare(media, constraint)
+
+    def _after_image(self, stream: Stream) -> None:
+        # A chore brings a report, which shows the server that the worker is not hung.
+        self._inbox.post(self._count_image)
+        if not stream.is_open:
+            raise RefusedError("the stream has been aborted")
+
+    def _count_image(self) -> None:
+        self.images_read += 1

@@ -4,7 +4,7 @@ Only the engine's thread calls a runner, but for `expand`. Calls take effect in 
 if a device is still at work on an earlier one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
@@ -150,9 +150,12 @@ class Expanded(NamedTuple):
 
 @runtime_checkable
 class MediaReader(Protocol):
-    def expand(self, token_ids: Sequence[int], media: Sequence[bytes]) -> Expanded:
+    def expand(
+        self, token_ids: Sequence[int], media: Sequence[bytes], between: Callable[[], None]
+    ) -> Expanded:
         """Decodes the images, and gives each placeholder its true length. Raises RefusedError.
 
-        Other threads call it, while passes run. The sequence's first chunk may start anywhere,
-        within an image too, if the prefix cache has what comes before.
+        Another thread calls it, while passes run. It calls `between` after each image, which may
+        raise. The sequence's first chunk may start anywhere, within an image too, if the prefix
+        cache has what comes before.
         """

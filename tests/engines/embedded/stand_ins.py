@@ -74,10 +74,12 @@ class SimulatedModel:
     def remove_adapter(self, digest):
         self.adapters.remove(digest)
 
-    def expand(self, token_ids, media):
+    def expand(self, token_ids, media, between):
         """An image takes a token for each of its bytes."""
         if not all(media):
             raise RefusedError("the image is empty")
+        for _ in media:
+            between()
         sizes = map(len, media)
         runs = ([token] * (next(sizes) if token == PLACEHOLDER else 1) for token in token_ids)
         return Expanded([token for run in runs for token in run], tuple(media))

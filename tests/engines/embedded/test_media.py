@@ -1,10 +1,12 @@
 """The engine's part in images. The model is a stand-in."""
 
+import threading
+
 import pytest
 
 from headrace_engines.contract import engine_pb2 as pb
 from tests.engines.driver import submit
-from tests.engines.embedded.stand_ins import PLACEHOLDER, drive
+from tests.engines.embedded.stand_ins import PLACEHOLDER, SimulatedModel, drive
 
 
 def with_image(stream_id, data, **fields):
@@ -18,6 +20,24 @@ def test_an_image_counts_in_the_prompt_and_only_the_same_one_hits_the_cache():
     assert first == again != other
     usages = [driver.deltas[number][0].prompt for number in range(3)]
     assert [(usage.tokens, usage.cached_tokens) for usage in usages] == [(42, 0), (42, 0), (42, 32)]
+
+
+def test_each_image_is_reported_as_progress_and_an_abort_spares_the_rest():
+    turn = threading.Semaphore(0)
+
+    class Slow(SimulatedModel):
+        def expand(self, token_ids, media, between):
+            return super().expand(token_ids, media, lambda: turn.acquire() and between())
+
+    driver = drive(Slow())
+    driver.step([submit(0, [PLACEHOLDER] * 4, 8, media=[pb.Media(data=b"a")] * 4)])
+    turn.release()
+    driver.engine.step()
+    assert driver.steps[-1].load == pb.Load(waiting=1, images_read=1)
+    driver.step(aborts=[0])
+    turn.release(10)
+    driver.run(with_image(1, b"b"))
+    assert driver.steps[-1].load.images_read == 3
 
 
 @pytest.mark.parametrize(
