@@ -34,7 +34,7 @@ class Guests:
         self.reserved: dict[str, tuple[JoinedReplica, Callable[[str], None]]] = {}
         """For workers that the server has placed, by id: each with what to tell a refusal."""
         self._replicas = replicas
-        self._identity = identity
+        self.identity = identity
         self._on_vacancy = on_vacancy
         self._seats: dict[str, JoinedReplica] = {}
         self._first_comer: Identity | None = None
@@ -44,7 +44,7 @@ class Guests:
         placed, tell = self.reserved.get(offer.worker_id, (None, None))
         if member.is_dismissed or (offer.is_placed and placed is None):
             return "it was started for a version that does not serve"
-        refusal = mismatch(self._identity, offer.identity)
+        refusal = mismatch(self.identity, offer.identity)
         # A server without the weights can still see that all its workers have the same.
         if refusal := refusal or mismatch(self._first_comer or offer.identity, offer.identity):
             if tell is not None:

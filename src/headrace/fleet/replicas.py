@@ -96,8 +96,8 @@ class Replicas:
             if engine in (None, slot.engine) and role in (None, slot.role)
         ]
         if not slots:
-            kind = quoted(" ".join(filter(None, (engine, role)))) if self.slots else "own"
-            raise InvalidRequestError(f"The model has no {kind} workers.", "engine")
+            kind = "".join(f"{quoted(each)} " for each in (engine, role) if each)
+            raise InvalidRequestError(f"The model has no {kind}workers of its own.", "engine")
         return await self.fill(slots)
 
     async def fill(self, slots: Sequence[Slot]) -> Replica:

@@ -39,6 +39,11 @@ def is_ready(server):
     return server.http.get("/v2/health/ready").status_code == 200
 
 
+def load_again(server):
+    headers = {"authorization": "Bearer operator"}
+    return server.http.post("/v2/repository/models/tiny/load", headers=headers)
+
+
 def text_of(stream):
     return "".join(chunk.choices[0].delta.content or "" for chunk in stream)
 

@@ -17,6 +17,7 @@ from tests.server.cluster.joining import (
     fine_tuned,
     is_ready,
     join_address,
+    load_again,
     states,
     text_of,
     wait_for_states,
@@ -161,22 +162,20 @@ def test_joined_workers_follow_reloads_and_new_versions(
     (model / "serving.toml").write_text("own_workers = false\n")
     flags = "--model-control-mode=explicit", "--load-model=tiny", "--join-port=0", ADMIN_FLAG
     lobby = start_server("--model-repository", model.parent, *flags, env=WITH_SECRET)
-    operator = {"authorization": "Bearer operator"}
     old = start_worker(join_address(lobby))
     eventually(lambda: is_ready(lobby))
 
     (model / "config.pbtxt").write_text('backend: "embedded"\n')
     stream = lobby.long_stream(**VARIED)
-    assert lobby.http.post("/v2/repository/models/tiny/load", headers=operator).status_code == 200
+    assert load_again(lobby).status_code == 200
     assert text_of(stream) == server.long_answer(**VARIED)
     assert lobby.workers()["embedded-0"]["pid"] == old.engine.pid
     before = lobby.complete().json()["choices"]
 
     tuned = fine_tuned(tiny_checkpoint, model / "2")
     with ThreadPoolExecutor() as pool:
-        loading = pool.submit(lobby.http.post, "/v2/repository/models/tiny/load", headers=operator)
-        index = lambda: lobby.http.post("/v2/repository/index").text  # noqa: E731
-        eventually(lambda: "LOADING" in index())
+        loading = pool.submit(load_again, lobby)
+        eventually(lambda: "LOADING" in lobby.http.post("/v2/repository/index").text)
         assert lobby.complete().json()["choices"] == before
         new = start_worker(join_address(lobby), checkpoint=tuned)
         assert loading.result().status_code == 200

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import secrets
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,10 +12,18 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.server.cluster.joining import VARIED, text_of, wait_for_states
+from tests.server.cluster.joining import (
+    VARIED,
+    fine_tuned,
+    load_again,
+    states,
+    text_of,
+    wait_for_states,
+)
 from tests.server.running_server import (
     ADMIN_FLAG,
     ENDLESS,
+    TINY_FLAGS,
     environment,
     eventually,
     run_headrace,
@@ -54,10 +63,10 @@ class RayNodes:
     def add(self):
         return self._start(self._network.add_host(), f"--address={self.address}")
 
-    def running(self, word):
+    def running(self, word, hosts=None):
         """How many of the nodes' processes have it in their command line."""
         count = 0
-        for process in (each for host in self.hosts.values() for each in host.processes()):
+        for process in (each for host in hosts or self.hosts.values() for each in host.processes()):
             with contextlib.suppress(psutil.Error):
                 count += any(part.startswith(word) for part in process.cmdline())
         return count
@@ -144,10 +153,36 @@ def test_replicas_on_ray_follow_the_load_and_end_with_a_killed_server(ray, start
     assert server.complete().status_code == 200
     server.process.kill()
     assert_nothing_is_left(ray)
+    # This fits only if the placement group is gone too.
+    assert start_tiny(*ray.flags, "--replicas=2").complete().status_code == 200
+
+
+def test_a_parallel_group_runs_on_one_node(ray, start_server, tiny_checkpoint):
+    flags = [each for each in TINY_FLAGS if not each.startswith("--num-threads")]
+    server = start_server(tiny_checkpoint, *flags, *ray.flags, "--tensor-parallel-size=2")
+    server.wait_for_output("Worker .*2 ranks")
+    assert server.complete().status_code == 200
+    assert sorted(ray.running("headrace_engines.", [host]) for host in ray.hosts.values()) == [0, 2]
+
+
+def test_on_a_full_cluster_a_new_version_takes_over_one_replica_at_a_time(
+    ray, start_server, tiny_checkpoint, tmp_path
+):
+    model = shutil.copytree(tiny_checkpoint, tmp_path / "tiny/1").parent
+    (model / "1/model.json").write_text('{"max_model_len": 512, "max_num_seqs": 1}')
+    (model / "serving.toml").write_text('[[extra_workers]]\nrole = "prefill"\n')
+    control = "--model-control-mode=explicit", "--load-model=tiny", ADMIN_FLAG
+    server = start_server("--model-repository", tmp_path, *control, *ray.flags)
+    before = server.complete(prompt="mill " * 400).json()["choices"]
+    assert server.metric("kv_transferred_tokens_total") > 300
+    fine_tuned(model / "1", model / "2")
+    assert load_again(server).status_code == 200
+    server.wait_for_output("one at a time")
+    assert states(server) == {"embedded-0": "ready", "embedded-prefill-0": "ready"}
+    assert server.complete(prompt="mill " * 400).json()["choices"] != before
 
 
 def test_a_lost_node_costs_a_stream_nothing_and_its_worker_is_replaced(ray, network, start_tiny):
-    # It fits only if the placement groups of the last server are gone.
     server = start_tiny(*ray.flags, "--replicas=2", ADMIN_FLAG)
     names = {worker["host"]: name for name, worker in server.workers().items()}
     assert names.keys() == ray.hosts.keys()

@@ -173,11 +173,21 @@ def test_serving_toml_adds_workers_of_another_engine(model):
     assert source_of(folder).groups[1] == WorkerGroup("vllm", options, (Instances(2),), python)
 
 
+def test_serving_toml_adds_prefill_workers_like_the_models_own_and_bounds_its_own(model):
+    folder = model(model_json='{"model": "a/b", "num_threads": 1}')
+    (folder / "serving.toml").write_text('max_replicas = 4\n[[extra_workers]]\nrole = "prefill"\n')
+    own, prefill = source_of(folder).groups
+    assert (own.role, own.max_replicas) == ("decode", 4)
+    assert prefill == WorkerGroup(own.engine, {"num_threads": 1}, role="prefill")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("pyton = 'x'", "unknown field `pyton`"),
         ("python = ", "Invalid value"),
+        ("[[extra_workers]]\ncount = 2", "needs an `engine`"),
+        ("max_replicas = 0", "max_replicas"),
         ("[[extra_workers]]\nengine = 'sglang'", "no engine 'sglang'"),
         ("[[extra_workers]]\nengine = 'vllm'\ncount = 0", "count"),
     ],

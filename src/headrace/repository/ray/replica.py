@@ -65,6 +65,10 @@ async def ray_slots(
     nodes = await cluster.nodes()
     least = [sum(each.count for each in group.instances) for group in source.groups]
     most = [group.max_replicas or count for group, count in zip(source.groups, least, strict=True)]
+    location = source.location
+    if isinstance(location, HubModel):
+        # A branch may move before a node downloads it.
+        location = HubModel(location.name, guests.identity.revision or location.revision)
     slots, needed = [], []
     for group, at_first, at_most in zip(source.groups, least, most, strict=True):
         order = Order(
@@ -72,7 +76,7 @@ async def ray_slots(
             bundle_of(group, nodes, sum(most)),
             around.stall_timeout_s,
             source.name,
-            _portable(source.location),
+            _portable(location),
             source.tokenizer and _portable(source.tokenizer),
             group.engine,
             dict(group.options),
