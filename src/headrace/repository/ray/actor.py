@@ -20,6 +20,10 @@ log = logging.getLogger(__name__)
 _SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_128_GCM)
 
 
+def node_address() -> str:
+    return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
+
+
 def seal(message: bytes, public_key: bytes) -> bytes:
     """For one actor's eyes. Ray sends and stores a call's arguments in clear."""
     return _SUITE.encrypt(message, X25519PublicKey.from_public_bytes(public_key))
@@ -37,7 +41,7 @@ class Actor:
         """Returns only to say why it cannot run."""
         setup = msgspec.json.decode(_SUITE.decrypt(sealed_setup, self._key), type=Setup)
         order = msgspec.json.decode(order_line, type=Order)
-        own_host = ray.util.get_node_ip_address()
+        own_host = node_address()
         try:
             tls = Tls(*(Path(each) if each else None for each in setup.tls_files))
             async with joined_worker(

@@ -18,7 +18,7 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from headrace.core.errors import OperatorError
-from headrace.repository.ray.actor import Actor, seal
+from headrace.repository.ray.actor import Actor, node_address, seal
 from headrace.repository.ray.bundles import Resources
 from headrace.repository.ray.messages import Cancel, Nodes, Order, Setup, Trouble, line_of
 from headrace.workers.join.settings import Address
@@ -68,7 +68,7 @@ class _Driver:
             ray.init(setup.ray_address, include_dashboard=False, logging_level=logging.ERROR)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise OperatorError(f"cannot use Ray: {' '.join(str(error).split())}") from None
-        own_host = ray.util.get_node_ip_address()
+        own_host = node_address()
         setup.join_host = setup.join_host or own_host
         is_alone = all(node["NodeManagerAddress"] == own_host for node in _live_nodes())
         if _is_loopback(setup.join_host) and not is_alone:

@@ -77,7 +77,7 @@ async def ray_slots(
             around.stall_timeout_s,
             source.name,
             _portable(location),
-            source.tokenizer and _portable(source.tokenizer),
+            None if source.tokenizer is None else _portable(source.tokenizer),
             group.engine,
             dict(group.options),
             group.interpreter or interpreters.get(group.engine),
