@@ -1,4 +1,4 @@
-"""python -m load_tests.embeddings: clients that send single texts, against sentence-transformers."""
+"""python -m load_tests.embeddings: clients of single texts, against sentence-transformers."""
 
 import argparse
 import asyncio
@@ -51,8 +51,9 @@ class Result:
         ]
         lines = [
             table(["", "texts/s", "range", "Headrace's ratio"], rows),
-            f"Texts of {min(self.tokens)} to {max(self.tokens)} tokens, with a median of "
-            f"{statistics.median(self.tokens):.0f} and a mean of {statistics.mean(self.tokens):.0f}.",
+            f"Texts of {min(self.tokens)} to {max(self.tokens)} tokens, "
+            f"with a median of {statistics.median(self.tokens):.0f} "
+            f"and a mean of {statistics.mean(self.tokens):.0f}.",
             verdict(f"Least cosine {self.least_cosine:.7f}", self.least_cosine >= LEAST_COSINE),
             *(
                 verdict(f"{GOAL}x of {name}", rates[SERVER] >= GOAL * rates[name])

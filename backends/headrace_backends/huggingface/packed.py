@@ -16,7 +16,7 @@ from .texts import Tokens
 
 _FAMILY = ("bert", "roberta", "xlm-roberta", "camembert")
 # Enough rows for a product to run at full speed, and few enough for its result to stay in cache.
-_PASS_TOKENS = 768
+_PASS_TOKENS = 1024
 
 
 def can_pack(checkpoint: Checkpoint) -> bool:

@@ -8,8 +8,11 @@ import torch
 from headrace.repository.placement.capacity import cache_sizes
 from headrace.repository.placement.planner import Model, plan
 from headrace.repository.source import ModelSource, WorkerGroup
-from headrace.workers.hardware import Machine
+from headrace.repository.worker_plans import worker_plans
+from headrace.workers.hardware import Gpu, Machine
+from headrace_engines.contract.sizing import GPU_WORKING_BYTES
 from headrace_engines.embedded import start
+from headrace_engines.embedded.gpu import REHEARSAL_VARIABLE
 from tests.engines.driver import Driver
 from tests.server.placement.shapes import LLAMA_70B, write_config
 from tests.server.running_server import run_headrace
@@ -47,6 +50,27 @@ def test_the_embedded_engine_allocates_what_was_planned(tmp_path, monkeypatch, s
     assert (real.total_blocks, real.max_model_len) == (sizes.blocks, sizes.max_model_len)
     assert real.kv_cache_bytes == sizes.blocks * demand.block_bytes
     assert real.weight_bytes == pytest.approx(demand.weight_bytes, abs=4)
+
+
+@pytest.mark.parametrize("options", [{}, {"enable_lora": True}, {"max_num_seqs": 1}])
+def test_the_gpu_runner_rehearsing_on_the_cpu_allocates_what_was_planned(
+    tmp_path, monkeypatch, options
+):
+    save_tiny_model(tmp_path)
+    total = int((GPU_WORKING_BYTES + 4e6) / 0.9)
+    machine = Machine({}, 0, (Gpu("0", memory_bytes=total),), is_described=True)
+    group = WorkerGroup("embedded", options | {"device": "cuda"})
+    placed = plan(machine, [Model.of(ModelSource("tiny", tmp_path, (group,), None))])
+    ((sizes,),) = cache_sizes(machine, placed)
+    (worker,) = worker_plans(machine, placed[0], tmp_path, tmp_path, 1, {})
+
+    monkeypatch.setenv(REHEARSAL_VARIABLE, "1")
+    monkeypatch.setattr(
+        "headrace_engines.embedded.gpu.device.available_memory_bytes", lambda: total
+    )
+    real = Driver(tmp_path, **worker.options).engine.describe()
+    assert (real.total_blocks, real.max_model_len) == (sizes.blocks, sizes.max_model_len)
+    assert real.weight_bytes == placed[0][0].need.footprint.demand.weight_bytes
 
 
 def test_a_server_with_two_ranks_has_the_cache_that_the_plan_printed(start_server, tiny_checkpoint):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from headrace.repository.placement.outline import Outline
 from headrace.repository.source import EMBEDDED, WorkerGroup
 from headrace_engines.contract import sizing
+from headrace_engines.contract.shards import Shape
 from headrace_engines.contract.sizing import BLOCK_SIZE, Demand
 
 UTILIZATION = "gpu_memory_utilization"
@@ -93,6 +94,15 @@ def footprint_of(group: WorkerGroup, outline: Outline, *, on_gpu: bool) -> Footp
     )
 
 
+def _adapter_elements(shape: Shape, options: Mapping[str, object], ranks: int) -> int:
+    """On a GPU, the embedded engine keeps room for both factors of each layer's seven matrices."""
+    heads = -(-shape.heads // ranks) + -(-shape.kv_heads // ranks)
+    inner = -(-shape.intermediate_size // ranks)
+    sides = 7 * shape.hidden_size + 2 * heads * shape.head_dim + 3 * inner
+    slots = (count_of(options, "max_loras") or 4) * (count_of(options, "max_lora_rank") or 16)
+    return shape.layers * sides * slots
+
+
 def _demand(group: WorkerGroup, outline: Outline, *, on_gpu: bool) -> Demand:
     options, shape = group.options, outline.shape
     ranks, stages = (
@@ -107,6 +117,8 @@ def _demand(group: WorkerGroup, outline: Outline, *, on_gpu: bool) -> Demand:
     else:
         is_int8 = options.get("quantization") == "int8"
         weights = shape.rank_matrix_elements(ranks) * (_INT8_BYTES if is_int8 else width)
+    if shape and on_gpu and group.engine == EMBEDDED and options.get("enable_lora") is True:
+        weights += _adapter_elements(shape, options, ranks) * width
     token_bytes = shape.rank_token_elements(ranks) * width // stages if shape else 0
     return Demand(
         int(weights / stages),

@@ -69,7 +69,7 @@ def language_needs(source: ModelSource, outline: Outline, machine: Machine) -> l
     """Raises OperatorError."""
     needs = []
     for group in source.groups:
-        _refuse_heads(group, outline)
+        _refuse_ranks(group, outline)
         why_cpu = _why_on_cpu(group, outline, machine)
         footprint = footprint_of(group, outline, on_gpu=why_cpu is None)
         _refuse_sizes(footprint)
@@ -104,7 +104,11 @@ def _at_most(group: WorkerGroup) -> tuple[Instances, ...]:
     return (Instances(group.max_replicas, gpus=tuple(named)),)
 
 
-def _refuse_heads(group: WorkerGroup, outline: Outline) -> None:
+def _refuse_ranks(group: WorkerGroup, outline: Outline) -> None:
+    if group.engine == EMBEDDED and (count_of(group.options, "pipeline_parallel_size") or 1) > 1:
+        raise OperatorError(
+            "the embedded engine has no pipeline_parallel_size: use tensor_parallel_size, or vLLM"
+        )
     ranks, shape = count_of(group.options, "tensor_parallel_size") or 1, outline.shape
     if shape is None or ranks == 1 or group.options.keys() & _OTHER_HEADS:
         return

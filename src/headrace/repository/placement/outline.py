@@ -57,7 +57,8 @@ def outline_of(location: Path | HubModel) -> Outline:
             _is_float32(folder, config),
             family in _LLAMA_FAMILY
             and all(key in config for key in ("intermediate_size", *_LLAMA_FAMILY[family]))
-            and not (config.get("quantization_config") or config.get("auto_map")),
+            and not config.get("quantization_config")
+            and "AutoModelForCausalLM" not in config.get("auto_map", ()),
             bool(text.get("sliding_window") and text.get("use_sliding_window", True)),
             is_text_only=text is config and "vision_config" not in config,
         )
