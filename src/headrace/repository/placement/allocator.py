@@ -30,7 +30,7 @@ class Allocator:
         self.look = look
         self._holds: list[_Hold] = []
         self._reserved: dict[tuple[str, int], list[Placement]] = {}
-        self._leaving: dict[str, _Hold | None] = {}
+        self._leaving: dict[str, _Hold] = {}
 
     @contextlib.contextmanager
     def reserving(self, sources: Sequence[Placeable]) -> Iterator[dict[str, OperatorError]]:
@@ -67,17 +67,17 @@ class Allocator:
     @contextlib.contextmanager
     def handing_over(self, old: object) -> Iterator[None]:
         """Meanwhile a version of that source's name gets its GPUs, replica for replica."""
-        names = [hold.source.name for hold in self._holds if hold.source is old]
-        self._leaving.update(dict.fromkeys(names, self._hold_of(old)))
+        leaving = {hold.source.name: hold for hold in self._holds if hold.source is old}
+        self._leaving |= leaving
         try:
             yield
         finally:
-            for name in names:
+            for name in leaving:
                 del self._leaving[name]
 
     def gpus_hold_both(self, old: object, new: ModelSource) -> bool:
         """Not if the new version would be left with a cramped cache once the old one is gone."""
-        hold = self._hold_of(old)
+        hold = next((hold for hold in self._holds if hold.source is old), None)
         if hold is None or not any(p.gpus for p in hold.placements):
             return True
         beside, instead = self._plan(new, None), self._plan(new, hold)
@@ -103,9 +103,6 @@ class Allocator:
             machine = dataclasses.replace(machine, gpus=tuple(gpus))
             model = dataclasses.replace(model, former_gpus=[each.gpus for each in gone.placements])
         return plan(machine, [model], self._taken(gone), one_replica=one_replica)[0]
-
-    def _hold_of(self, source: object) -> _Hold | None:
-        return next((hold for hold in self._holds if hold.source is source), None)
 
     def _taken(self, but: _Hold | None = None) -> list[Placement]:
         held = [hold.placements for hold in self._holds if hold is not but]

@@ -7,9 +7,6 @@ from headrace.repository.placement.memory import Space
 from headrace.repository.placement.needs import Gpus, Need
 from headrace.workers.hardware import Link, Machine
 
-# Of choices to take back, before it gives up on packing the models.
-_MAX_RETREATS = 500
-
 
 class NoRoomError(Exception):
     def __init__(self, need: Need, beside: Sequence[tuple[Need, Gpus]]) -> None:
@@ -17,8 +14,13 @@ class NoRoomError(Exception):
         self.beside = beside
 
 
-def choose_gpus(machine: Machine, spaces: Sequence[Space], needs: Sequence[Need]) -> list[Gpus]:
-    """Raises NoRoomError, for the first that the best choices leave out."""
+def choose_gpus(
+    machine: Machine, spaces: Sequence[Space], needs: Sequence[Need], retreats: int
+) -> list[Gpus]:
+    """It takes back up to `retreats` choices to fit all in.
+
+    Raises NoRoomError, for the first that the best choices leave out.
+    """
     # Those with no choice go first, then the hardest to place.
     order = sorted(
         (at for at, need in enumerate(needs) if need.gpus != ()),
@@ -35,7 +37,11 @@ def choose_gpus(machine: Machine, spaces: Sequence[Space], needs: Sequence[Need]
             seated.append((need, untried[-1].pop(0)))
             continue
         failures.append(NoRoomError(need, list(seated)))
-        if not seated or len(failures) > _MAX_RETREATS:
+        if (
+            len(failures) > retreats
+            or not seated
+            or not _Seating(machine, spaces, ()).choices(need)
+        ):
             raise failures[0]
         untried.pop()
         seated.pop()

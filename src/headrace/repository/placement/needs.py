@@ -55,7 +55,7 @@ class HeadsError(OperatorError):
 def tensor_needs(source: TensorSource, machine: Machine) -> list[Need]:
     """What it takes of a GPU is a guess, so it is never refused for it."""
     config = with_defaults(source, len(machine.gpus), has_builds=machine.is_described)
-    guess = _INSTANCE_BYTES + 2 * _file_bytes(source)
+    guess = _INSTANCE_BYTES + (2 * _file_bytes(source) if machine.gpus else 0)
     if limit := config.parameters.get("gpu_mem_limit"):
         with contextlib.suppress(ValueError):
             guess = _INSTANCE_BYTES + max(int(limit.string_value), 0)

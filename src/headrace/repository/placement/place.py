@@ -15,6 +15,8 @@ from headrace.workers.hardware import Machine
 from headrace_engines.contract.sizing import cpu_room, size_text
 
 _STEPS = 10_000
+# A fraction of a second's search, for models that do not fit when they are simply spread.
+_RETREATS = 200
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def place(
     taken: Sequence[Placement] = (),
     *,
     one_replica: bool = False,
+    retreats: int = _RETREATS,
 ) -> list[list[Placement]]:
     """Raises MisfitError. With `one_replica`, a model's workers do not start together."""
     for needs in models:
@@ -58,7 +61,7 @@ def place(
     spaces = [_space(machine, at, taken) for at in range(len(machine.gpus))]
     needs = [need for model in models for need in model]
     try:
-        chosen = choose_gpus(machine, spaces, needs)
+        chosen = choose_gpus(machine, spaces, needs, retreats)
     except NoRoomError as error:
         raise _misfit(spaces, error) from None
     seats = iter(zip(needs, chosen, _utilizations(spaces, needs, chosen), strict=True))

@@ -68,7 +68,7 @@ def plan(
     def fits(model: Model) -> bool:
         try:
             needs = [*wanted.values(), model.needs(machine)]
-            trial = place(machine, needs, taken, one_replica=one_replica)[-1]
+            trial = place(machine, needs, taken, one_replica=one_replica, retreats=0)[-1]
         except OperatorError:
             return False
         return all(_is_roomy(machine, each) for each in trial)
