@@ -45,7 +45,7 @@ class Packed:
 
     def _pass(self, sequences: Sequence[Tokens]) -> Sequence[Any]:
         base, lengths = self._model.base_model, [len(each.ids) for each in sequences]
-        ids = torch.tensor([token for each in sequences for token in each.ids])
+        ids: Any = torch.tensor([token for each in sequences for token in each.ids])
         types = [kind for each in sequences for kind in each.types or [0] * len(each.ids)]
         positions = torch.cat([self._positions(part) for part in ids.split(lengths)])
         (states,) = base.embeddings(
@@ -84,7 +84,7 @@ class _Layer:
     def __call__(self, states: Any, lengths: list[int]) -> Any:
         """States are [tokens, width]."""
         layer = self._layer
-        joined = functional.linear(states, self._weight, self._bias)
+        joined: Any = functional.linear(states, self._weight, self._bias)
         # [query key value, 1, heads, tokens, head's width]
         joined = joined.view(1, len(states), 3, self._heads, -1).permute(2, 0, 3, 1, 4)
         attended = [
@@ -103,7 +103,7 @@ def _add_and_norm(output: Any, inner: Any, residual: Any) -> Any:
 def _passes(sequences: Sequence[Tokens]) -> Iterator[Sequence[Tokens]]:
     """Runs of about equal size, so that the last is not a small one."""
     total = sum(len(each.ids) for each in sequences)
-    size, begin, tokens = total / max(round(total / _PASS_TOKENS), 1), 0, 0
+    size, begin, tokens = total / max(round(total / _PASS_TOKENS), 1), 0, 0.0
     for end, each in enumerate(sequences, 1):
         tokens += len(each.ids)
         if tokens >= size or end == len(sequences):

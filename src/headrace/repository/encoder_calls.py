@@ -1,7 +1,7 @@
 """Has a tensor model embed texts or score pairs, by `contract.encoders`. Any backend will do."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace.core.callee import Callee
@@ -72,7 +72,7 @@ def _lack(signature: Signature, inputs: Sequence[str], output: str) -> str | Non
 
 
 async def _rows(
-    model: Callee, columns: dict[str, Sequence[Item]], output: str, parameters: Parameters
+    model: Callee, columns: Mapping[str, Sequence[Item]], output: str, parameters: Parameters
 ) -> Rows:
     """All is submitted before the first wait, as the catalog asks."""
     signature, last = model.signature, list(columns.values())[-1]

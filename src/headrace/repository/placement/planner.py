@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from headrace.core.errors import OperatorError
@@ -73,24 +73,25 @@ def plan(
             return False
         return all(_is_roomy(machine, each) for each in trial)
 
-    misfits: dict[int, MisfitError] = {}
     while True:
         try:
             placed = place(machine, list(wanted.values()), taken, one_replica=one_replica)
             break
-        except MisfitError as misfit:
-            at = next(at for at in wanted if any(need is misfit.need for need in wanted[at]))
-            misfits[at] = misfit
+        except MisfitError as error:
+            at = next(at for at in wanted if any(need is error.need for need in wanted[at]))
+            outcomes[at] = error
             del wanted[at]
     outcomes.update(zip(wanted, placed, strict=True))
-    for at, misfit in misfits.items():
-        outcomes[at] = OperatorError(f"{misfit}; {_advice(machine, models[at], misfit, fits)}")
-    for at, error in outcomes.items():
-        if isinstance(error, HeadsError):
-            counts = [n for n in error.counts if fits(_changed(models[at], {_RANKS: n}))]
-            if 0 < len(counts) < len(error.counts):
+    for at, outcome in outcomes.items():
+        if isinstance(outcome, MisfitError):
+            outcomes[at] = OperatorError(
+                f"{outcome}; {_advice(machine, models[at], outcome, fits)}"
+            )
+        elif isinstance(outcome, HeadsError):
+            counts = [n for n in outcome.counts if fits(_changed(models[at], {_RANKS: n}))]
+            if 0 < len(counts) < len(outcome.counts):
                 fitting = ", ".join(map(str, counts))
-                outcomes[at] = OperatorError(f"{error}; on this machine it fits with {fitting}")
+                outcomes[at] = OperatorError(f"{outcome}; on this machine it fits with {fitting}")
     return [outcomes[at] for at in range(len(models))]
 
 
@@ -109,7 +110,7 @@ def _advice(
         return fits(_changed(model, change))
 
     def working(changes: Iterable[_Change]) -> Iterator[_Change]:
-        told = []
+        told: list[Set[str]] = []
         for change in changes:
             shorter = ({**change, "max_model_len": each} for each in _contexts(model, misfit.need))
             # Of one option's values only the first is worth telling, and no needless change is.
@@ -123,7 +124,7 @@ def _advice(
     advice = [f"it would fit with {', or with '.join(ways)}"] if ways else []
     if others := ", ".join(misfit.in_the_way):
         advice.append(f"a lower {UTILIZATION} for {others} would leave more")
-    return "; ".join(advice) or "no setting makes it fit: use a quantised or a smaller model"
+    return "; ".join(advice) or "no setting makes it fit: free memory, or use a smaller model"
 
 
 def _changes(machine: Machine, model: Model, need: Need) -> Iterator[_Change]:
