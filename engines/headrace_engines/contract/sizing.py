@@ -40,6 +40,9 @@ class Room:
     cache_share: float
     """Of what the weights and the work leave."""
 
+    remedy: str = "use int8 quantization"
+    """For weights that do not fit."""
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -58,7 +61,9 @@ def cpu_room(available_bytes: int, share: float, ranks: int = 1) -> Room:
 
 def gpu_room(total_bytes: int, utilization: float | None) -> Room:
     """As in vLLM, the utilization is of all the device's memory, whoever else is on it."""
-    return Room(int(total_bytes * (utilization or GPU_MEMORY_UTILIZATION)), GPU_WORKING_BYTES, 1)
+    available_bytes = int(total_bytes * (utilization or GPU_MEMORY_UTILIZATION))
+    remedy = "raise gpu_memory_utilization or tensor_parallel_size"
+    return Room(available_bytes, GPU_WORKING_BYTES, 1, remedy)
 
 
 def plan_sizes(demand: Demand, room: Room) -> Sizes:
@@ -75,7 +80,7 @@ def plan_sizes(demand: Demand, room: Room) -> Sizes:
             f"too little memory: {size_text(room.available_bytes)} is available, but the weights "
             f"need {size_text(demand.weight_bytes)}, the KV cache {size_text(cache_bytes)} and "
             f"the engine {size_text(room.working_bytes)}; lower kv_cache_memory_bytes or "
-            "max_model_len, or use int8 quantization"
+            f"max_model_len, or {room.remedy}"
         )
     if demand.kv_cache_memory_bytes is None:
         most_useful = demand.max_num_seqs * _blocks_for(context) * demand.block_bytes

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from headrace_engines.contract.launch import StartError, WorkerSpec
-from headrace_engines.contract.sizing import Demand, Sizes, cpu_room, plan_sizes
+from headrace_engines.contract.sizing import Demand, Sizes, cpu_room, gpu_room, plan_sizes
 from headrace_engines.embedded import choice, start
 from headrace_engines.embedded.native import NotTunedError, abi, library
 from headrace_engines.embedded.options import parse_options
@@ -136,3 +136,5 @@ def test_the_cache_is_no_larger_than_its_streams_can_fill():
 def test_weights_that_do_not_fit_are_refused_with_the_numbers():
     with pytest.raises(StartError, match=r"900 MB is available, but the weights need 2\.0 GB"):
         plan_sizes(DEMAND, cpu_room(900_000_000, 1))
+    with pytest.raises(StartError, match=r"3\.6 GB is available.*raise gpu_memory_utilization"):
+        plan_sizes(DEMAND, gpu_room(4 * GB, None))

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from headrace_engines.contract.refusal import RefusedError
 
 # Pillow knows many more, and runs other programs for some.
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _MAX_PIXELS = 50_000_000
 # Processors scale the short side up, which would make a thin image enormous.
 _MAX_ASPECT = 100

@@ -1,6 +1,5 @@
 """Several real processes, over Gloo, answer as one does."""
 
-
 import numpy as np
 import psutil
 import pytest
