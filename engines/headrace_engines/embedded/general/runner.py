@@ -105,10 +105,7 @@ class GeneralRunner:
         self._adapters.remove(digest)
 
     def expand(
-        self,
-        token_ids: Sequence[int],
-        media: Sequence[bytes],
-        between: Callable[[], None] = lambda: None,
+        self, token_ids: Sequence[int], media: Sequence[bytes], between: Callable[[], None]
     ) -> Expanded:
         if isinstance(self._images, str):
             raise RefusedError(self._images)
