@@ -14,7 +14,7 @@ class Model:
     id: str
     created: int
     max_model_len: int | None
-    """A pipeline or an encoder has none of its own."""
+    """A pipeline or an encoder has none of its own, and nor has an LLM before its first worker."""
 
     parent: str | None
     """An adapter's base."""
@@ -41,8 +41,10 @@ def model_routes(catalog: Catalog) -> APIRouter:
             return Model(name, catalog.created_at, None, None)
         adapted = catalog.adapted(name)
         model = catalog.text_generator(name) if adapted is None else adapted.base
-        limit = model.description.max_model_len if isinstance(model, LanguageModel) else None
-        return Model(name, catalog.created_at, limit, adapted.base_name if adapted else None)
+        limit = model.description.max_model_len if isinstance(model, LanguageModel) else 0
+        return Model(
+            name, catalog.created_at, limit or None, adapted.base_name if adapted else None
+        )
 
     @router.get("/v1/models", summary="List the loaded models")
     async def list_models() -> ModelList:

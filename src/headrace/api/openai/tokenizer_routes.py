@@ -44,7 +44,7 @@ async def _tokenize(services: Services, exchange: Exchange, data: bytes) -> None
     tokens = await model.tokenize(prompt, body.add_special_tokens)
     answer: dict[str, Any] = {
         "count": len(tokens),
-        "max_model_len": model.description.max_model_len,
+        "max_model_len": model.description.max_model_len or None,
         "tokens": tokens,
         "token_strs": None,
     }
