@@ -11,6 +11,7 @@ from headrace.core.generation import ChoiceFormat, Format, GrammarFormat, JsonFo
 from headrace.text.unsupported import unsupported
 
 _Schema = dict[str, Any] | str
+_Choices = Annotated[list[str], Meta(min_length=1)]
 _NOT_BUILT = (
     *("disable_any_whitespace", "disable_additional_properties"),
     *("whitespace_pattern", "structural_tag"),
@@ -24,15 +25,19 @@ class NamedSchema(msgspec.Struct):
 
 
 class ResponseFormat(msgspec.Struct):
-    type: Literal["text", "json_object", "json_schema"] = "text"
+    type: Literal["text", "json_object", "json_schema"] | None = None
     json_schema: NamedSchema | None = None
+
+    @property
+    def asks_for_json(self) -> bool:
+        return self.type != "text" if self.type else self.json_schema is not None
 
 
 class StructuredOutputs(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     json: _Schema | None = None
     json_object: bool | None = None
     regex: str | None = None
-    choice: Annotated[list[str], Meta(min_length=1)] | None = None
+    choice: _Choices | None = None
     grammar: str | None = None
     # vLLM's own objects write these out, with the values that ask for nothing.
     disable_fallback: bool | None = None
@@ -49,7 +54,7 @@ class FormatOptions(msgspec.Struct, kw_only=True):
 
     guided_json: _Schema | None = None
     guided_regex: str | None = None
-    guided_choice: list[str] | None = None
+    guided_choice: _Choices | None = None
     guided_grammar: str | None = None
 
     def format(self) -> Format | None:
@@ -65,7 +70,7 @@ class FormatOptions(msgspec.Struct, kw_only=True):
                 document = _object(structured, "structured_outputs")
                 structured = json_body.convert(document, StructuredOutputs)
             asked |= _formats(structured, "structured_outputs.")
-        if self.response_format is not None and self.response_format.type != "text":
+        if self.response_format and self.response_format.asks_for_json:
             asked["response_format"] = _json_format(self.response_format)
         if len(asked) > 1:
             first, second, *_ = asked

@@ -30,6 +30,8 @@ _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "prompt_embeds": (),
     "use_beam_search": (False,),
     "allowed_token_ids": (),
+    "guided_whitespace_pattern": (),
+    "structural_tag": (),
     "bad_words": ([],),
     "logits_processors": ([],),
     "truncate_prompt_tokens": (),

@@ -53,7 +53,7 @@ class Speaker:
         return self.codec.decode(self.codec.tokenize(chat))
 
     def allows(self, request, text):
-        matcher = self._matcher(request)
+        matcher = self.matcher(request)
         return matcher.consume_tokens(self.tokenizer.encode(text).ids) and matcher.is_accepting()
 
     def deltas(self, request, batches, finish="stop"):
@@ -79,7 +79,7 @@ class Speaker:
 
     def wander(self, request, random, begun="", most=600):
         """The tokens of a finished answer, or None. It leans to what ends things."""
-        matcher, token_ids = self._matcher(request), self.tokenizer.encode(begun).ids
+        matcher, token_ids = self.matcher(request), self.tokenizer.encode(begun).ids
         assert matcher.consume_tokens(token_ids)
         favourites = [
             *self.tokenizer.encode('"} ],\n').ids,
@@ -103,7 +103,7 @@ class Speaker:
             token_ids.append(token_id)
         return None
 
-    def _matcher(self, request):
+    def matcher(self, request):
         matcher = LLMatcher(self._guide, self.encode(request).constraint.lark, log_level=0)
         assert not matcher.is_error(), matcher.get_error()
         return matcher

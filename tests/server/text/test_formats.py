@@ -44,7 +44,7 @@ FORMATS = {
     "regex": (RegexFormat(r"^ ?\d{2}/\n[ab]+$"), re.compile(r" ?[0-9]{2}/\n[ab]+").fullmatch),
     "choice": (ChoiceFormat((" a", ' a"\n', "\x7f🌊")), {" a", ' a"\n', "\x7f🌊"}.__contains__),
     "gbnf": (GrammarFormat('root ::= "(" root? ")"'), re.compile(r"\(+\)+").fullmatch),
-    "lark": (GrammarFormat('start: r0 "}"\nr0: /[ab]{2}/'), re.compile("[ab]{2}}").fullmatch),
+    "lark": (GrammarFormat('?start: r0 "}"\nr0: /[ab]{2}/'), re.compile("[ab]{2}}").fullmatch),
 }
 
 
@@ -136,6 +136,8 @@ def _chain(length):
         (GrammarFormat("start: other"), "other"),
         (GrammarFormat('start: "a"\n}\nmore: %lark {\nstart: "b"'), "cannot be enforced"),
         (GrammarFormat(_chain(30_000)), "too complex"),
+        (GrammarFormat("start: " + '("a" | "b") ' * 40_000), "too complex"),
+        (GrammarFormat("\n" * 300_000), "neither Lark"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -150,6 +152,22 @@ def test_a_long_grammar_is_judged_as_a_short_one_is(speakers):
     assert speakers["plain"].allows(asking((), ChoiceFormat(choices)), "choice 999")
     with pytest.raises(InvalidRequestError, match="uniqueItems"):
         speakers["plain"].encode(asking((), JsonFormat({"enum": choices, "uniqueItems": True})))
+
+
+def test_a_long_gbnf_is_translated_too(speakers):
+    gbnf = "root ::= " + " | ".join(f'"choice {number}"' for number in range(1000))
+    assert speakers["plain"].allows(asking((), GrammarFormat(gbnf)), "choice 999")
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        RegexFormat("(a{999}){999}"),
+        GrammarFormat('%llguidance {"no_forcing": false}\nstart: /(a{999}){999}/'),
+    ],
+)
+def test_an_engine_never_spells_out_the_text_that_must_come(speakers, format):
+    assert speakers["plain"].matcher(asking((), format)).compute_ff_tokens() == []
 
 
 def test_only_a_promised_schema_must_be_enforceable(speakers):
@@ -185,6 +203,7 @@ def options(**fields):
         ),
         ({"structured_outputs": {"json": json.dumps(PERSON)}}, JsonFormat(PERSON)),
         ({"structured_outputs": {"json_object": True, "disable_fallback": True}}, JsonFormat()),
+        ({"response_format": {"json_schema": {"schema": PERSON}}}, JsonFormat(PERSON)),
         ({"guided_choice": ["a"]}, ChoiceFormat(("a",))),
     ],
 )
@@ -199,6 +218,7 @@ def test_each_spelling_of_a_format_is_read(fields, format):
         ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
         ({"structured_outputs": {"structural_tag": "a"}}, "structured_outputs.structural_tag"),
         ({"structured_outputs": {"regexp": "a"}}, "structured_outputs"),
+        ({"guided_choice": []}, "guided_choice"),
         ({"logit_bias": {"-1": 1}}, "logit_bias"),
     ],
 )

@@ -1,7 +1,7 @@
 """Compiles a grammar as a worker would, so that a bad one reaches none.
 
-llguidance overflows its stack on a long chain of rules, and can take minutes over a large schema.
-So all but short grammars are tried in a process of their own, which is this module.
+llguidance overflows its stack on a long chain of rules, and can take minutes over a large schema or
+GBNF. So all but short grammars are tried in a process of their own, which is this module.
 """
 
 import functools
@@ -12,17 +12,28 @@ import subprocess
 import sys
 import threading
 from collections import OrderedDict
+from collections.abc import Callable
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+from llguidance.gbnf_to_lark import gbnf_to_lark
 
-MOST_BYTES = 1 << 19
+from headrace.text.grammar.errors import GrammarError
+
+_MOST_BYTES = 1 << 19
 _IN_PROCESS_BYTES = 1 << 12
 _MOST_CPU_S = 5
 # A quarter of a worker's, so that what passes here is safe there.
 _STACK_BYTES = 1 << 21
 _KEPT_VERDICTS = 4096
+_KEPT_TRANSLATIONS = 16
 _LONGEST_CAUSE = 300
 
+_TOO_LARGE = f"it is larger than {_MOST_BYTES >> 10} KiB"
+_TOO_COMPLEX = "it is too complex to compile"
+_UNREADABLE = "it is neither Lark with a rule 'start' nor GBNF: "
+
+# llguidance's own test takes quadratic time over blank lines, and holds the GIL meanwhile.
+_SIGN_OF_LARK = re.compile(r"^[ \t]*(%llguidance\b|[?!]?start[ \t]*:)", re.MULTILINE)
 _PLACE = re.compile(r"^(at )?\d+\(\d+\): |failed to compile JSON schema: |; following special.*")
 _QUOTED_SOURCE = re.compile(r"\n +\d+ \|.*|\n<non-verbose/>", re.DOTALL)
 
@@ -47,17 +58,27 @@ def with_any_marker(grammar: str) -> str:
     return re.sub(r"<\[\d+\]>", f"<[{_Bytes.MARKER_ID}]>", grammar)
 
 
+def as_lark(text: str) -> str:
+    """Of Lark or GBNF. It may block for seconds, and raises GrammarError."""
+    if len(text) > _MOST_BYTES:
+        raise GrammarError(_TOO_LARGE)
+    lark = text if _SIGN_OF_LARK.search(text) else _translation(text)
+    if lark == _TOO_COMPLEX or lark.startswith(_UNREADABLE):
+        raise GrammarError(lark)
+    return lark
+
+
 def fault_in(grammar: str) -> str:
     """Why no worker could follow it, or nothing. It may block for seconds."""
     data = grammar.encode()
-    if len(data) > MOST_BYTES:
-        return f"it is larger than {MOST_BYTES >> 10} KiB"
+    if len(data) > _MOST_BYTES:
+        return _TOO_LARGE
     digest = hashlib.blake2b(data).digest()
     with _lock:
         if digest in _verdicts:
             _verdicts.move_to_end(digest)
             return _verdicts[digest]
-    fault = _compile(grammar) if len(data) <= _IN_PROCESS_BYTES else _compile_apart(data)
+    fault = _safely(_compile, grammar)
     with _lock:
         _verdicts[digest] = fault
         if len(_verdicts) > _KEPT_VERDICTS:
@@ -76,16 +97,31 @@ def _compile(grammar: str) -> str:
     matcher.compute_bitmask()
     if (error := matcher.get_error()).startswith("NoExtension"):
         return "no text matches it"
+    if error.startswith("panic"):  # at one of its own limits, and with a stack trace
+        return _TOO_COMPLEX
     return " ".join(_PLACE.sub("", _QUOTED_SOURCE.sub("", error)).split())[:_LONGEST_CAUSE]
 
 
-def _compile_apart(data: bytes) -> str:
-    result = subprocess.run(
-        [sys.executable, "-P", "-m", __name__], input=data, capture_output=True, check=False
-    )
+@functools.lru_cache(_KEPT_TRANSLATIONS)
+def _translation(gbnf: str) -> str:
+    return _safely(_translate, gbnf)
+
+
+def _translate(gbnf: str) -> str:
+    try:
+        return gbnf_to_lark(gbnf)
+    except Exception as error:  # the converter raises nothing narrower
+        return _UNREADABLE + str(error).partition("\n")[0][:200]
+
+
+def _safely(work: Callable[[str], str], text: str) -> str:
+    if len(data := text.encode()) <= _IN_PROCESS_BYTES:
+        return work(text)
+    command = [sys.executable, "-P", "-m", __name__, work.__name__]
+    result = subprocess.run(command, input=data, capture_output=True, check=False)
     if result.returncode > 0:
         raise RuntimeError(f"cannot check a grammar: {result.stderr.decode(errors='replace')}")
-    return "it is too complex to compile" if result.returncode else result.stdout.decode()
+    return _TOO_COMPLEX if result.returncode else result.stdout.decode()
 
 
 if __name__ == "__main__":
@@ -94,5 +130,5 @@ if __name__ == "__main__":
     threading.stack_size(_STACK_BYTES)
     from concurrent.futures import ThreadPoolExecutor
 
-    verdict = ThreadPoolExecutor().submit(_compile, sys.stdin.buffer.read().decode()).result()
-    sys.stdout.buffer.write(verdict.encode())
+    outcome = ThreadPoolExecutor().submit(globals()[sys.argv[1]], sys.stdin.buffer.read().decode())
+    sys.stdout.buffer.write(outcome.result().encode())

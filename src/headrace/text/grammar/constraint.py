@@ -1,10 +1,10 @@
 """The one grammar for an answer's outline: reasoning, and then calls or text."""
 
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from llguidance import regex_to_lark
-from llguidance.gbnf_to_lark import any_to_lark
 
 from headrace.core.errors import InvalidRequestError, quoted
 from headrace.core.generation import (
@@ -17,13 +17,15 @@ from headrace.core.generation import (
     Tool,
 )
 from headrace.text.forms.form import Schemas
-from headrace.text.grammar.check import MOST_BYTES, fault_in, with_any_marker
-from headrace.text.grammar.lark import Lark
-from headrace.text.grammar.schema import SchemaError, arguments_schema, enforceable
+from headrace.text.grammar.check import as_lark, fault_in, with_any_marker
+from headrace.text.grammar.errors import GrammarError
+from headrace.text.grammar.lark import NO_FORCING, Lark
+from headrace.text.grammar.schema import arguments_schema, enforceable
 from headrace.text.outline import Calls, Outline
 
 _ANY_OBJECT = {"type": "object"}
 _GAP = r"[ \n]{1,2}"
+_MOST_SEARCH_S = 10
 _TITLES = {
     JsonFormat: ("JSON schema", "response_format"),
     RegexFormat: ("regular expression", "structured_outputs"),
@@ -44,10 +46,12 @@ def constrain(outline: Outline, token_ids: Mapping[str, int]) -> Constraint:
         _check_format(outline.format)
     calls = outline.calls
     # Trying each tool by itself is slower, and is needed only to find the one at fault.
-    for tries_each in (False, True):
-        tools = calls.tools if calls else ()
-        is_required = calls is not None and calls.are_required
-        schemas = {tool.name: _schema_of(tool, is_required, tries_each) for tool in tools}
+    for search_s in (0, _MOST_SEARCH_S):
+        is_required, until = calls is not None and calls.are_required, time.monotonic() + search_s
+        schemas = {
+            tool.name: _schema_of(tool, is_required, tries_it=time.monotonic() < until)
+            for tool in (calls.tools if calls else ())
+        }
         lark = Lark(token_ids)
         grammar = lark.grammar(_answer(lark, outline, schemas))
         if not (fault := fault_in(with_any_marker(grammar))):
@@ -61,10 +65,10 @@ def _check_format(format: Format) -> None:
     try:
         if isinstance(format, GrammarFormat):
             # By itself, so that it cannot close what it will be nested in.
-            fault = fault_in(_as_lark(format.text))
+            fault = fault_in(f"{as_lark(format.text)}\n{NO_FORCING}")
         else:
             fault = fault_in(lark.grammar(_text(lark, format)))
-    except SchemaError as error:
+    except GrammarError as error:
         fault = str(error)
     if fault:
         title, field = _TITLES[type(format)]
@@ -76,8 +80,8 @@ def _schema_of(tool: Tool, is_required: bool, tries_it: bool) -> JsonObject:
     try:
         schema = arguments_schema(tool.parameters)
         if tries_it and (fault := fault_in(lark.grammar(lark.json(schema)))):
-            raise SchemaError(fault)
-    except SchemaError as error:
+            raise GrammarError(fault)
+    except GrammarError as error:
         if not (is_required or tool.strict):
             return _ANY_OBJECT  # nothing more was promised
         raise InvalidRequestError(
@@ -142,14 +146,4 @@ def _text(lark: Lark, format: Format) -> str:
         case ChoiceFormat(choices):
             return lark.choice(choices)
         case GrammarFormat(text):
-            return lark.nested(_as_lark(text))
-
-
-def _as_lark(text: str) -> str:
-    if len(text) > MOST_BYTES:
-        return text  # to be refused for its size
-    try:
-        return any_to_lark(text)
-    except Exception as error:  # the converter raises nothing narrower
-        cause = str(error).partition("\n")[0][:200]
-        raise SchemaError(f"it is neither Lark with a rule 'start' nor GBNF: {cause}") from None
+            return lark.nested(as_lark(text))

@@ -10,6 +10,10 @@ _ANY = "/(?s:.*)/"
 # No more whitespace than json.dumps writes: given more, a small model may write nothing else.
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
 
+NO_FORCING = '%llguidance {"no_forcing": true}'
+"""Else each mask first spells out all the text that must come next, which for /(a{999}){999}/ holds
+up an engine's every stream. It stands last, where it overrules any other."""
+
 
 class Lark:
     def __init__(self, token_ids: Mapping[str, int]) -> None:
@@ -20,7 +24,7 @@ class Lark:
 
     def grammar(self, start: str) -> str:
         lines = (f"{name}{option}: {body}" for (_, option, body), name in self._names.items())
-        return "\n".join([f"start: {start or _string('')}", *lines])
+        return "\n".join([f"start: {start or _string('')}", *lines, NO_FORCING])
 
     def sequence(self, *parts: str) -> str:
         return " ".join(filter(None, parts))

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from headrace.core.generation import JsonObject
+from headrace.text.grammar.errors import GrammarError
 
 ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$comment", "$schema"}
 DEFINITIONS = {"$defs", "definitions"}
@@ -29,18 +30,14 @@ _LEAP_YEAR = r"\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00"
 _REAL_DAY = rf"^(\d{{4}}-(0[13-9]|1|02-([01]|2[0-8]))|({_LEAP_YEAR})-02-29)"
 
 
-class SchemaError(Exception):
-    """Its message goes on from a sentence that names the schema."""
-
-
 def enforceable(schema: JsonObject) -> JsonObject:
-    """Raises SchemaError."""
+    """Raises GrammarError."""
     fit: JsonObject = _fit(schema, 0)
     try:
         if _is_endless(fit, fit, {}):
-            raise SchemaError("it requires itself, so no answer could end")
+            raise GrammarError("it requires itself, so no answer could end")
     except RecursionError:
-        raise SchemaError("its references run too deep") from None
+        raise GrammarError("its references run too deep") from None
     return fit
 
 
@@ -48,7 +45,7 @@ def arguments_schema(parameters: JsonObject | None) -> JsonObject:
     """Arguments are an object, and a function that lists its parameters takes no others."""
     schema = dict(parameters or {"properties": {}})
     if schema.setdefault("type", "object") != "object":
-        raise SchemaError("its type must be 'object'")
+        raise GrammarError("its type must be 'object'")
     properties, required = schema.get("properties"), schema.get("required", [])
     is_list = schema.keys() - ANNOTATIONS - DEFINITIONS <= {"type", "properties", "required"}
     if is_list and isinstance(properties, Mapping) and isinstance(required, list):
@@ -58,7 +55,7 @@ def arguments_schema(parameters: JsonObject | None) -> JsonObject:
 
 def _fit(schema: Any, depth: int) -> Any:
     if depth > _DEEPEST:
-        raise SchemaError(f"it is nested more than {_DEEPEST} deep")
+        raise GrammarError(f"it is nested more than {_DEEPEST} deep")
     if isinstance(schema, list):
         return [_fit(each, depth + 1) for each in schema]
     if not isinstance(schema, Mapping):
@@ -71,14 +68,14 @@ def _fit(schema: Any, depth: int) -> Any:
             fit[key] = _fit(value, depth + (not isinstance(value, list)))
         elif key in _BOUNDS and isinstance(value, int | float) and abs(value) > _LARGEST_EXACT:
             if value * _BOUNDS[key] < 0:
-                raise SchemaError(f"its {key} is beyond 2^53")
+                raise GrammarError(f"its {key} is beyond 2^53")
             fit[key] = _LARGEST_EXACT * _BOUNDS[key]
         elif key in ("const", "enum") and _has_inexact_number(value, depth):
-            raise SchemaError(f"its {key} has a whole number beyond 2^53")
+            raise GrammarError(f"its {key} has a whole number beyond 2^53")
         elif key == "$ref" and not str(value).startswith("#"):
-            raise SchemaError("a $ref must point into the schema itself, as nothing is fetched")
+            raise GrammarError("a $ref must point into the schema itself, as nothing is fetched")
         elif key == "minProperties" and _may_repeat_keys(schema):
-            raise SchemaError("a minProperties above 1 needs that many required properties")
+            raise GrammarError("a minProperties above 1 needs that many required properties")
         elif key not in ANNOTATIONS - {"$schema"} and (key, value) not in _VACUOUS:
             fit[key] = value
     if fit.get("format") in ("date", "date-time") and isinstance(fit.get("allOf", []), list):
