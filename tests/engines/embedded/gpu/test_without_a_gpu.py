@@ -14,6 +14,7 @@ from headrace_engines.embedded import gpu
 ROOT = Path(__file__).parents[4]
 # The server's packages and the tests', which a bare GPU machine lacks.
 ABSENT = ["fastapi", "hpack", "httptools", "llguidance", "msgspec", "openai", "peft"]
+ABSENT += ["anthropic", "cryptography", "jsonschema", "ray", "starlette", "tritonclient", "trustme"]
 SMALLEST_SHARED_BYTES = 99 << 10
 
 
