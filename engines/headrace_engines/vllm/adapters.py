@@ -74,7 +74,7 @@ def try_in_rank(manager: Any, digest: str, number: int, folder: str) -> tuple[st
 
 
 def _layer_shapes(model: Any) -> dict[str, tuple[int, int] | None]:
-    """Outputs and inputs of each whole linear layer, by the adapter's names. None is left to vLLM."""
+    """Outputs and inputs of each whole linear layer, by PEFT's names. None is left to vLLM."""
     shapes: dict[str, tuple[int, int] | None] = {}
     for name, module in model.modules.items():
         layer, parts = module.base_layer, model.packed_modules.get(name, [name])

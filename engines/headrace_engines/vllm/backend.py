@@ -5,7 +5,7 @@ step into an object and a wake-up for each request, which would only have to be 
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -17,18 +17,17 @@ from ..contract.adapter_copies import AdapterCopies
 from ..contract.async_engine import needs_preparing
 from ..contract.handover import seal
 from ..contract.streams import Stream, Streams
+from . import ranks
 from .adapters import lora_request
 from .connector import held_s
 from .requests import core_request
+from .subscriber import Subscriber
 
 _FINISH_REASONS = {
     None: pb.FINISH_REASON_UNSPECIFIED,
     FinishReason.STOP: pb.FINISH_REASON_STOP,
     FinishReason.LENGTH: pb.FINISH_REASON_LENGTH,
 }
-
-Watch = Callable[[], Awaitable[None]]
-"""Runs beside the engine. If it raises, the worker ends."""
 
 
 class VllmBackend:
@@ -38,15 +37,17 @@ class VllmBackend:
         description: pb.Description,
         streams: Streams,
         adapters: AdapterCopies,
-        watches: Sequence[Watch],
+        subscriber: Subscriber | None,
     ) -> None:
         self.description = description
         self._llm = llm
         self._streams = streams
         self._adapters = adapters
-        self._watches = watches
+        self._subscriber = subscriber
+        self._settled = asyncio.Event()
 
     async def add(self, request_id: str, submit: pb.Submit) -> None:
+        await self._settled.wait()
         adapter = None
         if submit.HasField("adapter"):
             adapter = lora_request(await self._adapters.get(submit.adapter))
@@ -65,8 +66,11 @@ class VllmBackend:
         await self._llm.engine_core.abort_requests_async(request_ids)
 
     async def follow(self) -> NoReturn:
-        await asyncio.gather(self._follow_steps(), *(watch() for watch in self._watches))
-        raise AssertionError("the steps never end")
+        pids = await ranks.settle(self._llm)
+        self._settled.set()
+        listening = [self._subscriber.listen()] if self._subscriber else []
+        await asyncio.gather(self._follow_steps(), ranks.watch(pids), *listening)
+        raise AssertionError("none of the tasks returns")
 
     async def _follow_steps(self) -> NoReturn:
         while True:

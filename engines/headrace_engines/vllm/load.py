@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import os
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from ..contract.streams import Streams
 from ..contract.weights import weight_bytes
 from . import cpu, ranks
 from .adapters import VllmLoader
-from .backend import VllmBackend, Watch
+from .backend import VllmBackend
 from .connector import with_connector
 from .description import SCHEDULER, describe, describe_installation, token_bytes
 from .options import engine_arguments
@@ -65,12 +64,13 @@ def load_backend(
     progress(f"starting {installed}", None)
     # Made outside an event loop, it leaves its own output handler unstarted.
     llm = AsyncLLM.from_vllm_config(config)
-    watches: list[Watch] = [partial(ranks.watch_ranks, llm)]
-    if has_events := own_events and config.cache_config.enable_prefix_caching:
-        watches.append(Subscriber(endpoint, config.cache_config.block_size, streams).listen)
+    subscriber = None
+    if own_events and config.cache_config.enable_prefix_caching:
+        subscriber = Subscriber(endpoint, config.cache_config.block_size, streams)
     kept = config.lora_config.max_cpu_loras if config.lora_config else 0
     adapters = AdapterCopies(scratch / "adapters", kept, VllmLoader(llm), streams)
-    return VllmBackend(llm, describe(llm, spec, has_events), streams, adapters, watches)
+    description = describe(llm, spec, subscriber is not None)
+    return VllmBackend(llm, description, streams, adapters, subscriber)
 
 
 def _arguments(spec: WorkerSpec) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """vLLM's ranks: what the worker asks of them, their shared memory, and their end."""
 
 import asyncio
+import contextlib
 import multiprocessing.resource_tracker
 import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
@@ -24,17 +25,27 @@ class RankExtension:
         return try_in_rank(self.model_runner.lora_manager, name, number, folder)
 
     def settle_in(self) -> int:
-        """Returns the rank's process id.
-
-        On a CPU, collectives go through files that only an orderly exit removes. All ranks have
-        them mapped by now, so their names can go.
-        """
-        if group := os.environ.get("VLLM_DIST_IDENT"):
-            for mapping in Path("/proc/self/maps").read_text().splitlines():
-                file = Path(mapping.split(maxsplit=5)[-1])
-                if file.parent == Path("/dev/shm") and group in file.name:
-                    file.unlink(missing_ok=True)
+        """Returns the rank's process id."""
+        if self.model_runner.device.type == "cpu":
+            _unlink_collective_files()
+            _make_stage_inputs(self.model_runner)
         return os.getpid()
+
+
+def _unlink_collective_files() -> None:
+    """Only an orderly exit would remove them. All ranks have them mapped, so the names can go."""
+    for mapping in Path("/proc/self/maps").read_text().splitlines():
+        file = Path(mapping.split(maxsplit=5)[-1])
+        if file.parent == Path("/dev/shm") and os.environ["VLLM_DIST_IDENT"] in file.name:
+            file.unlink(missing_ok=True)
+
+
+def _make_stage_inputs(runner: Any) -> None:
+    """A later pipeline stage gets its input buffers in the warm-up, which eager mode leaves out."""
+    if runner.parallel_config.pipeline_parallel_size > 1 and runner.intermediate_tensors is None:
+        runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
+            batch_size=runner.max_num_tokens, dtype=runner.model_config.dtype, device=runner.device
+        )
 
 
 def track_shared_memory() -> None:
@@ -66,14 +77,21 @@ def track_openmp_files() -> None:
             multiprocessing.resource_tracker.register(f"/{name}", "shared_memory")
 
 
-async def watch_ranks(llm: Any) -> None:
-    """Raises when one dies. vLLM would first wait for the others, which may be in a collective."""
+async def settle(llm: Any) -> list[int]:
+    """Call before any request. Returns the ids of the ranks that are processes on this host."""
     parallel = llm.vllm_config.parallel_config
     is_local = parallel.distributed_executor_backend == "mp" and parallel.nnodes == 1
     if not is_local or parallel.worker_extension_cls != EXTENSION:
-        return
+        return []
+    return list(await llm.collective_rpc("settle_in"))
+
+
+async def watch(pids: list[int]) -> NoReturn:
+    """Raises when one dies. vLLM would first wait for the others, which may be in a collective."""
     loop, died = asyncio.get_running_loop(), asyncio.Event()
-    for pid in await llm.collective_rpc("settle_in"):
-        loop.add_reader(os.pidfd_open(pid), died.set)
+    for pid in pids:
+        # Some sandboxes lack the call, and there vLLM's own watch must do.
+        with contextlib.suppress(AttributeError, OSError):
+            loop.add_reader(os.pidfd_open(pid), died.set)
     await died.wait()
     raise RuntimeError("one of vLLM's ranks has died")
