@@ -69,9 +69,11 @@ class Constraint:
     @property
     def failure(self) -> str | None:
         """Once there is one, no token is allowed."""
-        if not self._matcher.is_error():
-            return None
-        return f"the grammar cannot be followed further: {_cause(self._matcher)}"
+        if self._matcher.is_error():
+            return f"the grammar cannot be followed further: {_cause(self._matcher)}"
+        if self._matcher.is_stopped() and not self._stops.any():
+            return "the grammar allows only the empty text, and there is no stop token"
+        return None
 
 
 def _read_tokenizer(file: Path, vocab_size: int) -> LLTokenizer:

@@ -28,6 +28,8 @@ _INLINE_CHARS = 4000
 _CHARS_PER_MESSAGE = 40
 # Each choice has its own copy of the prompt and the images.
 _MOST_COPIED_BYTES = 256 << 20
+# And of the prompt's logprobs, which take some hundred bytes each as they are written out.
+_MOST_COPIED_LOGPROBS = 1 << 20
 # A grammar can take seconds to check, and must not keep a long prompt from its thread.
 _GRAMMAR_THREADS = ThreadPoolExecutor(16, "headrace-grammar")
 
@@ -172,6 +174,14 @@ class LanguageModel:
             raise InvalidRequestError(
                 f"The prompt and its images are too large for {request.choices} choices: "
                 f"together they may take {_MOST_COPIED_BYTES >> 20} MiB.",
+                "n",
+            )
+        top = request.prompt_top_logprobs
+        copied = 0 if top is None else (request.choices - 1) * len(encoded.token_ids) * (top + 1)
+        if copied > _MOST_COPIED_LOGPROBS:
+            raise InvalidRequestError(
+                f"The prompt has too many logprobs to repeat for {request.choices} choices: "
+                f"the copies may have {_MOST_COPIED_LOGPROBS}.",
                 "n",
             )
         return encoded, [first, *(_sibling(first, number) for number in range(1, request.choices))]

@@ -100,6 +100,7 @@ def test_a_grammar_can_name_a_special_token(driver, tokenizer, end, named):
     ("bad", "cause"),
     [
         (following("start: nothing"), 'unknown name: "nothing"'),
+        (following('start: ""'), "only the empty text"),
         (following('start: "a"', generated=[5]), "do not follow the grammar"),
         (
             following(
@@ -110,7 +111,7 @@ def test_a_grammar_can_name_a_special_token(driver, tokenizer, end, named):
             "followed further",
         ),
     ],
-    ids=["unknown name", "wrong past", "too complex midway"],
+    ids=["unknown name", "no token", "wrong past", "too complex midway"],
 )
 def test_a_bad_grammar_ends_its_own_stream_with_the_cause(driver, bad, cause):
     assert len(driver.run(bad, submit(1, [5], 5))[1]) == 5

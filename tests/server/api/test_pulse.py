@@ -40,3 +40,14 @@ def test_a_silent_stream_sends_an_empty_event_now_and_then(monkeypatch, name):
     (event,) = strict.events_in(take(Delta()).decode())
     assert is_sign_of_life(event["data"])
     assert not take(Delta())
+
+
+def test_reasoning_that_is_left_out_counts_as_silence(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(pulse, "time", clock)
+    body = ChatCompletionBody(model="m", messages=[], stream=True, include_reasoning=False)
+    take = ChatReply(body, "id").choice(0, None)
+    take(Delta())
+    clock.monotonic = lambda: 16
+    (event,) = strict.events_in(take(Delta(reasoning="Hm")).decode())
+    assert FORMATS["chat"][1](event["data"])

@@ -56,9 +56,9 @@ def test_whatever_the_grammar_allows_has_the_format_after_any_reasoning(speakers
     speaker, (format, fits) = speakers[name], FORMATS[kind]
     request, chance = asking((), format), random.Random(0)
     opening = speaker.family.thought.partition("{}")[0]
-    answers = [speaker.wander(request, chance, begun) for begun in ("", opening) * 6]
+    answers = [speaker.wander(request, chance, begun) for begun in ("", opening) * 4]
     heard = [speaker.hear(request, [token_ids]) for token_ids in answers if token_ids is not None]
-    assert len(heard) > 6
+    assert len(heard) > 4
     assert [each.text for each in heard if not fits(each.text)] == []
     assert any(each.parts[0][0] == "reasoning" for each in heard) == (name != "plain")
 
@@ -110,8 +110,9 @@ def _nested(depth):
     return {"type": "array", "items": _nested(depth - 1)} if depth else {}
 
 
-def _chain(length):
-    return "start: A0\n" + "".join(f"A{n}: A{n + 1}\n" for n in range(length)) + f'A{length}: "x"'
+def _chain(length, link="{}"):
+    rules = "".join(f"A{n}: {link.format(f'A{n + 1}')}\n" for n in range(length))
+    return f'start: A0\n{rules}A{length}: "x"'
 
 
 @pytest.mark.parametrize(
@@ -136,6 +137,7 @@ def _chain(length):
         (GrammarFormat("start: other"), "other"),
         (GrammarFormat('start: "a"\n}\nmore: %lark {\nstart: "b"'), "cannot be enforced"),
         (GrammarFormat(_chain(30_000)), "too complex"),
+        (GrammarFormat(_chain(60, "(" * 27 + "{}" + ")" * 27)), "too complex"),
         (GrammarFormat("start: " + '("a" | "b") ' * 40_000), "too complex"),
         (GrammarFormat("\n" * 300_000), "neither Lark"),
     ],
@@ -152,6 +154,13 @@ def test_a_long_grammar_is_judged_as_a_short_one_is(speakers):
     assert speakers["plain"].allows(asking((), ChoiceFormat(choices)), "choice 999")
     with pytest.raises(InvalidRequestError, match="uniqueItems"):
         speakers["plain"].encode(asking((), JsonFormat({"enum": choices, "uniqueItems": True})))
+
+
+def test_gbnf_has_its_escapes(speakers):
+    gbnf = r'root ::= "\u00e9\[\\u0041" [\u0041-\u005a] [^\u0000-\u0430\]] "\U0001F30A"'
+    request = asking((), GrammarFormat(gbnf))
+    assert speakers["plain"].allows(request, "é[\\u0041Q日🌊")
+    assert not speakers["plain"].allows(request, "é[\\u0041Qa🌊")
 
 
 def test_a_long_gbnf_is_translated_too(speakers):

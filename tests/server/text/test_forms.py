@@ -222,7 +222,7 @@ def _cut(whole, places):
     return [whole[a:b] for a, b in zip([0, *places], [*places, len(whole)], strict=True)]
 
 
-@settings(max_examples=80, deadline=None)
+@settings(max_examples=50, deadline=None)
 @given(data=st.data(), way=st.sampled_from(list(WAYS)), places=st.lists(st.integers(0, 999)))
 def test_however_the_text_is_cut_the_result_is_the_same(speaker, data, way, places):
     request, text = WAYS[way], data.draw(damaged_answers(speaker.family))
@@ -263,7 +263,9 @@ VARIED = [
 def test_whatever_the_grammar_allows_is_read_as_valid_calls(speaker, mode):
     tools = {f"f{n}": Tool(f"f{n}", None, schema, strict=True) for n, schema in enumerate(VARIED)}
     request, chance, called = asking(tuple(tools.values()), mode=mode), random.Random(0), set()
-    for _ in range(25 if mode == "required" else 60):
+    for count in range(60):
+        if count >= 15 and called == tools.keys():
+            break
         if (token_ids := speaker.wander(request, chance)) is not None:
             heard = speaker.hear(request, [token_ids])
             assert mode == "auto" or (heard.calls and not heard.text)

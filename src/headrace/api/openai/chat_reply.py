@@ -22,14 +22,14 @@ class ChatReply(ChoicesReply):
     def _streamed(self, number: int, generation: Generation) -> Take:
         before, after = self._around_gap(number, delta={"content": GAP})
         opening = self._event(number, delta={"role": "assistant", "content": ""})
-        pulse = Pulse()
+        pulse, shows_reasoning = Pulse(), self._body.include_reasoning is not False
 
         def take(delta: Delta) -> bytes:
             nonlocal opening
             if not (
                 opening
                 or delta.finish_reason
-                or delta.reasoning
+                or (delta.reasoning and shows_reasoning)
                 or delta.tool_calls
                 or delta.logprobs
             ):

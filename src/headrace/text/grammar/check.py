@@ -22,8 +22,10 @@ from headrace.text.grammar.errors import GrammarError
 _MOST_BYTES = 1 << 19
 _IN_PROCESS_BYTES = 1 << 12
 _MOST_CPU_S = 5
-# A quarter of a worker's, so that what passes here is safe there.
-_STACK_BYTES = 1 << 21
+# Each rule and each bracket may take llguidance a few KiB deeper into its stack.
+_IN_PROCESS_DEPTH = 200
+# A worker's thread has as little as 2 MiB, under `ulimit -s unlimited`. What passes here fits that.
+_STACK_BYTES = 3 << 19
 _KEPT_VERDICTS = 4096
 _KEPT_TRANSLATIONS = 16
 _LONGEST_CAUSE = 300
@@ -34,6 +36,7 @@ _UNREADABLE = "it is neither Lark with a rule 'start' nor GBNF: "
 
 # llguidance's own test takes quadratic time over blank lines, and holds the GIL meanwhile.
 _SIGN_OF_LARK = re.compile(r"^[ \t]*(%llguidance\b|[?!]?start[ \t]*:)", re.MULTILINE)
+_GBNF_ESCAPE = re.compile(r"\\(?:\\|([][])|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8}))")
 _PLACE = re.compile(r"^(at )?\d+\(\d+\): |failed to compile JSON schema: |; following special.*")
 _QUOTED_SOURCE = re.compile(r"\n +\d+ \|.*|\n<non-verbose/>", re.DOTALL)
 
@@ -109,13 +112,25 @@ def _translation(gbnf: str) -> str:
 
 def _translate(gbnf: str) -> str:
     try:
-        return gbnf_to_lark(gbnf)
+        return gbnf_to_lark(_GBNF_ESCAPE.sub(_plainer, gbnf))
     except Exception as error:  # the converter raises nothing narrower
         return _UNREADABLE + str(error).partition("\n")[0][:200]
 
 
+def _plainer(escape: re.Match[str]) -> str:
+    """The converter drops a code's leading zeros, and leaves brackets escaped in a string."""
+    bracket, digits = escape[1], escape[2] or escape[3]
+    if not (bracket or digits):
+        return escape[0]
+    code = ord(bracket) if bracket else int(digits, 16)
+    if 0xD800 <= code <= 0xDFFF:
+        raise ValueError(f"{escape[0]} is half of a character")
+    return f"\\x{code:02x}" if code < 0x100 else chr(code)
+
+
 def _safely(work: Callable[[str], str], text: str) -> str:
-    if len(data := text.encode()) <= _IN_PROCESS_BYTES:
+    data = text.encode()
+    if len(data) <= _IN_PROCESS_BYTES and sum(map(data.count, b"\r\n([")) <= _IN_PROCESS_DEPTH:
         return work(text)
     command = [sys.executable, "-P", "-m", __name__, work.__name__]
     result = subprocess.run(command, input=data, capture_output=True, check=False)

@@ -128,6 +128,7 @@ def test_a_stored_turn_is_the_same_prompt_as_one_sent_back_or_referred_to(script
     assert second.output_text == "Rain."
     for input in ([asked, *first.output, *results], [asked, *references, *results]):
         assert count(model="tiny", input=input).input_tokens == second.usage.input_tokens
+    assert "names it twice" in post(scripted, references * 2).text
 
 
 def test_a_chain_outlasts_its_first_link(scripted):

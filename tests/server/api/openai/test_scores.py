@@ -134,3 +134,8 @@ def test_a_logit_bias_forces_a_token(server, tokenizer):
     (token_id,) = tokenizer.encode(" cat")
     answer = strict.whole(ChatCompletion, chat(server, logit_bias={token_id: 100}))
     assert answer.choices[0].message.content == " cat" * 6
+
+
+def test_choices_cannot_repeat_a_prompts_logprobs_without_bound(server):
+    response = server.complete(prompt=[5] * 500, n=128, echo=True, logprobs=20, max_tokens=1)
+    assert strict.refusal(response) == "n"

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 from headrace.api.answering import Call, answer
 from headrace.api.exchange import Exchange
 from headrace.api.image_fetching import fetched
-from headrace.api.openai.responses.items import Item, messages_of
+from headrace.api.openai.responses.items import FindItem, Item, messages_of
 from headrace.api.openai.responses.reply import ResponseReply, response_id_of
 from headrace.api.openai.responses.request import ResponseBody, parse_response, request_of
 from headrace.api.openai.responses.store import ResponseStore, Stored
@@ -36,11 +36,21 @@ def _output_of(response: bytes) -> list[Item]:
     return msgspec.json.decode(response, type=_Output).output
 
 
-def _find_item(store: ResponseStore, caller: Caller, id: str, path: str) -> Item:
-    for item in _output_of(store.get(response_id_of(id), caller, path).body):
-        if item.id == id:
-            return item
-    raise NotFoundError(f"No stored response has the item {quoted(id)}.", path)
+def _item_finder(store: ResponseStore, caller: Caller) -> FindItem:
+    """For one input. It gives each item once, so that a short input cannot grow without bound."""
+    unused: dict[str, dict[str | None, Item]] = {}
+
+    def find(id: str, path: str) -> Item:
+        if (source := response_id_of(id)) not in unused:
+            output = _output_of(store.get(source, caller, path).body)
+            unused[source] = {item.id: item for item in output}
+        if id not in unused[source]:
+            raise NotFoundError(
+                f"No stored response has the item {quoted(id)}, or the input names it twice.", path
+            )
+        return unused[source].pop(id)
+
+    return find
 
 
 def _parse(
@@ -49,7 +59,7 @@ def _parse(
     body, earlier = parse_response(data), tuple[Message, ...]()
     if body.previous_response_id is not None:
         earlier = store.get(body.previous_response_id, caller, "previous_response_id").conversation
-    return body, (*earlier, *messages_of(body.items(), partial(_find_item, store, caller)))
+    return body, (*earlier, *messages_of(body.items(), _item_finder(store, caller)))
 
 
 async def _create(services: Services, exchange: Exchange, data: bytes) -> None:
@@ -60,7 +70,7 @@ async def _create(services: Services, exchange: Exchange, data: bytes) -> None:
         conversation = await fetched(conversation, services.settings.media_hosts)
 
     def keep(id: str, response: bytes) -> None:
-        output = messages_of(_output_of(response), partial(_find_item, store, caller))
+        output = messages_of(_output_of(response), _item_finder(store, caller))
         store.put(id, Stored(caller, response, (*conversation, *output)))
 
     call = Call(body.model, (request_of(body, conversation),), bool(body.stream))
