@@ -32,6 +32,8 @@ class Keeper:
 
     def __init__(self, title: str, plan: WorkerPlan, progress: Progress, patience_s: float) -> None:
         self.process = WorkerProcess(plan)
+        # The first may do most of its loading while the loop is busy with imports.
+        self._launched_at = time.monotonic()
         self._title = title
         self._progress = progress
         self._patience_s = patience_s
@@ -76,7 +78,6 @@ class Keeper:
         return has_served or has_lasted
 
     async def _wait_for_start(self) -> None:
-        began = time.monotonic()
         try:
             async with asyncio.timeout(self._start_timeout_s):
                 await self.process.wait_until_ready(self._progress)
@@ -84,7 +85,8 @@ class Keeper:
             self.process.kill()
             raise OperatorError(f"it was not ready in {self._start_timeout_s:.0f} s") from None
         if self._start_timeout_s is None:
-            self._start_timeout_s = _START_SLACK * (time.monotonic() - began) + self._patience_s
+            took_s = time.monotonic() - self._launched_at
+            self._start_timeout_s = _START_SLACK * took_s + self._patience_s
 
     def _keep_context(self, tokens: int) -> None:
         """This engine fits its context to the free memory, and resumed streams must still fit."""
