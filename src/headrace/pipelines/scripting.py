@@ -43,6 +43,10 @@ class NestedCalls:
         self._tasks: set[asyncio.Task[None]] = set()
         waits.add_instance(caller, instance)
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._open or self._tasks)
+
     def take(self, message: list[Any], payload: memoryview) -> None:
         kind, number, *rest = message
         try:
