@@ -11,13 +11,25 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import arrays
+from .contract import MAX_UNREAD_BYTES, UNREAD
 from .contract.channel import Buffer, ChannelError
 from .interface import Array, ModelError, Response
 from .link import Link
 from .request import WorkerRequest
 
+# What a response costs beside its tensors, roughly.
+_RESPONSE_BYTES = 1024
+
+
+class _Inbox(deque["tuple[Response | None, bool, int]"]):
+    """Responses, whether each is the last, and its size."""
+
+    # Two counts, as different threads may write them.
+    bytes_in = bytes_out = 0
+
+
 _numbers = itertools.count()
-_inboxes: dict[int, deque[tuple[Response | None, bool]]] = {}
+_inboxes: dict[int, _Inbox] = {}
 _last_read: contextvars.ContextVar[weakref.ref[Call]] = contextvars.ContextVar("last_read")
 
 
@@ -35,7 +47,7 @@ class Call:
         self._number, self._owners = next(_numbers), owners
         self.served: set[WorkerRequest] = set()
         """Those that were sent something just after it was read. They replace its owners."""
-        self._inbox: deque[tuple[Response | None, bool]] = deque()
+        self._inbox = _Inbox()
         entries: list[Any] = []
         payload: list[Buffer] = []
         for name, array in inputs.items():
@@ -50,7 +62,7 @@ class Call:
             self._is_dropped = False
         except (ModelError, ChannelError) as error:
             failure = error if isinstance(error, ModelError) else ModelError(str(error))
-            _inboxes.pop(self._number).append((Response({}, error=failure), True))
+            _inboxes.pop(self._number).append((Response({}, error=failure), True, 0))
 
     def next(self) -> Response | None:
         """Waits for it. The call must not have ended."""
@@ -60,7 +72,8 @@ class Call:
                 self.cancel()
         if self._is_due_to_drop():
             self.cancel()
-        response, self.has_ended = self._inbox.popleft()
+        response, self.has_ended, size = self._inbox.popleft()
+        self._inbox.bytes_out += size
         _last_read.set(weakref.ref(self))
         return response
 
@@ -95,10 +108,16 @@ def take(message: list[Any], payload: memoryview) -> None:
     inbox = _inboxes.pop(number, None) if last else _inboxes.get(number)
     if inbox is None:
         return
+    if not last and inbox.bytes_in - inbox.bytes_out > MAX_UNREAD_BYTES:
+        _inboxes.pop(number, None)
+        inbox.append((Response({}, error=ModelError(UNREAD, "unavailable")), True, 0))
+        Link.current.send(["drop", number])
+        return
     response = None if error is None else Response({}, error=ModelError(error[1], error[0]))
     if entries is not None:
         response, at = Response({}, parameters), 0
         for name, datatype, shape, size in entries:
             response.outputs[name] = arrays.decode(datatype, shape, payload[at : at + size])
             at += size
-    inbox.append((response, last))
+    inbox.bytes_in += (size := _RESPONSE_BYTES + len(payload))
+    inbox.append((response, last, size))

@@ -60,11 +60,7 @@ class Link:
         text = _encode(message).encode()
         if payload and sum(map(len, payload)) > _LARGE_PAYLOAD_BYTES:
             self.wait_until(self._has_room)
-        with self._framing:
-            try:
-                self._socket.sendall(self._channel.pack(text, payload))
-            except ConnectionError:
-                end_all()
+        self._write(text, payload)
 
     def ask(self, kind: str, *arguments: Any) -> Any:
         number = next(self._numbers)
@@ -94,6 +90,13 @@ class Link:
             finally:
                 self._reading.release()
 
+    def _write(self, text: bytes, payload: Sequence[Buffer]) -> None:
+        with self._framing:
+            try:
+                self._socket.sendall(self._channel.pack(text, payload))
+            except ConnectionError:
+                end_all()
+
     def _has_room(self) -> bool:
         with self._framing:
             return self._channel.lent_bytes < _MAX_LENT_BYTES
@@ -106,9 +109,14 @@ class Link:
         if not data:
             end_all()
         with self._framing:
+            kind = None
             for text, payload in self._channel.unpack(data):
                 message = _decode(text.decode())[0]
-                if message[0] == "answer":
+                kind = message[0]
+                if kind == "answer":
                     self._answers[message[1]] = message[2]
                 else:
                     self._on_message(message, payload)
+            if self._channel.owed and kind == "called":
+                # A stream's reader may have nothing else to send for a long time.
+                self._write(b"", ())

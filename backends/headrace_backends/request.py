@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import arrays
-from .contract.channel import Buffer, ChannelError
+from .contract.channel import Buffer, ChannelError, MemoryFullError
 from .interface import Array, ModelError, Request, Response
 from .link import Link
 
 OPEN: dict[int, WorkerRequest] = {}
 """A worker's requests that have not ended, by key."""
+
+OUTPUT_DATATYPES: dict[str, str] = {}
+"""As the model's configuration has them."""
 
 
 class WorkerRequest:
@@ -74,6 +77,11 @@ class WorkerRequest:
                 for name, array in response.outputs.items():
                     if name in self.outputs:
                         datatype, data = arrays.encode(array)
+                        if datatype != OUTPUT_DATATYPES.get(name, datatype):
+                            raise ModelError(
+                                f"The model gave output {name!r} the datatype {datatype}, "
+                                f"but its configuration says {OUTPUT_DATATYPES[name]}."
+                            )
                         tensors.append((name, datatype, array.shape, len(data)))
                         parts.append(data)
             except Exception as cause:
@@ -90,7 +98,9 @@ def send_results(
     try:
         Link.current.send(["results", results, timing], payload)
     except ChannelError as error:
-        failures = [_failure(each[0], ModelError(str(error)), each[-1]) for each in results]
+        is_full = isinstance(error, MemoryFullError)
+        failure = ModelError(f"The response's {error}.", "unavailable" if is_full else "internal")
+        failures = [_failure(each[0], failure, each[-1]) for each in results]
         Link.current.send(["results", failures, timing])
 
 
@@ -105,11 +115,16 @@ def fail_batch(batch: Sequence[Request], error: BaseException) -> list[Response 
 
 
 def as_model_error(error: BaseException) -> ModelError:
-    """Of an error that nobody foresaw, the client hears the cause and the log has the stack."""
+    """Of an error that nobody foresaw, the client hears the cause and the log has the stack.
+
+    The cause may quote a request, so only a verbose log has it.
+    """
     if isinstance(error, ModelError):
         return error
     summary = f"{type(error).__name__}: {error}"
-    Link.current.log("error", f"{summary}\n{''.join(traceback.format_tb(error.__traceback__))}")
+    stack = "".join(traceback.format_tb(error.__traceback__))
+    Link.current.log("error", f"{type(error).__name__}\n{stack}")
+    Link.current.log("verbose", summary)
     if isinstance(error, OSError) and error.filename is not None:
         summary = f"{type(error).__name__}: {error.strerror}"
     return ModelError(summary)

@@ -32,3 +32,8 @@ To the server:
 from pathlib import Path
 
 WORKER_SCRIPT = Path(__file__).parents[1] / "__main__.py"
+
+MAX_UNREAD_BYTES = 256 << 20
+"""Of a call's responses, on either side of the channel. Past it, the call ends with UNREAD."""
+
+UNREAD = "The called model's responses came much faster than they were read."

@@ -9,6 +9,7 @@ import mmap
 import os
 import struct
 import tempfile
+import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Union
@@ -30,6 +31,10 @@ class ChannelError(Exception):
     pass
 
 
+class MemoryFullError(ChannelError):
+    pass
+
+
 def create_memory() -> int:
     """A descriptor of memory that has no name, so that no client can ask the server to open it."""
     if hasattr(os, "memfd_create"):
@@ -43,18 +48,16 @@ def create_memory() -> int:
 
 class Channel:
     def __init__(self, memory: int, *, is_server: bool) -> None:
-        ours = 0 if is_server else _HALF_BYTES
+        self._start = ours = 0 if is_server else _HALF_BYTES
+        self._memory = os.dup(memory)
+        weakref.finalize(self, os.close, self._memory)
         self._outbox = mmap.mmap(memory, _HALF_BYTES, offset=ours)
         self._inbox = memoryview(mmap.mmap(memory, _HALF_BYTES, offset=_HALF_BYTES - ours))
         self._lent: deque[tuple[int, int]] = deque()
-        self._touched_bytes = 0
+        self.lent_bytes = self._touched_bytes = 0
         self._unread = bytearray()
         self.owed = 0
         """Payloads that were read from shared memory, and that the next frame will hand back."""
-
-    @property
-    def lent_bytes(self) -> int:
-        return sum(end - start for start, end in self._lent)
 
     def pack(self, message: bytes, payload: Sequence[Buffer] = ()) -> bytes:
         """Frames must be sent in the order in which they were packed. The message may be empty."""
@@ -109,15 +112,25 @@ class Channel:
             place = end
         if place + size > _HALF_BYTES:
             raise ChannelError(f"tensors of {size} bytes do not fit the worker's shared memory")
+        if (more := place + size - self._touched_bytes) > 0:
+            try:
+                # Or a write to a page that cannot be had would end the process, with SIGBUS.
+                os.posix_fallocate(self._memory, self._start + self._touched_bytes, more)
+            except OSError:
+                raise MemoryFullError(
+                    f"tensors of {size} bytes find no room in the machine's shared memory"
+                ) from None
+            self._touched_bytes += more
         self._lent.append((place, place + size))
-        self._touched_bytes = max(self._touched_bytes, place + size)
+        self.lent_bytes += size
         return place
 
     def _take_back(self, count: int) -> None:
         if count > len(self._lent):
             raise ChannelError("more memory was handed back than was lent")
         for _ in range(count):
-            self._lent.popleft()
+            start, end = self._lent.popleft()
+            self.lent_bytes -= end - start
         if not self._lent and self._touched_bytes > _KEPT_BYTES:
             self._outbox.madvise(mmap.MADV_REMOVE, _KEPT_BYTES, self._touched_bytes - _KEPT_BYTES)
             self._touched_bytes = _KEPT_BYTES

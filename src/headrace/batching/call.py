@@ -9,8 +9,10 @@ from headrace.batching.queue import Lane
 from headrace.batching.rate_limiter import Claim
 from headrace.core import errors
 from headrace.core.inference import Buffer, InferRequest, Receiver, Tensor
+from headrace.core.redaction import for_client
 from headrace.core.signature import Fit
 from headrace.workers.tensor_worker import TensorWorker
+from headrace_backends.contract import MAX_UNREAD_BYTES
 
 _ERRORS: dict[str, type[errors.RequestError]] = {
     "invalid": errors.InvalidRequestError,
@@ -31,6 +33,13 @@ class Instance:
         self.open_calls = 0
         self.is_healthy = True
         self.has_answered = False
+
+    @property
+    def is_far_behind(self) -> bool:
+        """In reading the responses to its own calls."""
+        if (excess := self.worker.unread_bytes - MAX_UNREAD_BYTES) <= 0:
+            return False
+        return excess > sum(call.size for batch in list(self.batches)[1:] for call in batch)
 
 
 class TensorCall:
@@ -87,7 +96,7 @@ def read_tensors(entries: list[Any], payload: memoryview, at: int) -> tuple[list
 
 
 def read_error(code: str, message: str) -> errors.RequestError:
-    return _ERRORS.get(code, errors.ModelFailedError)(message)
+    return _ERRORS.get(code, errors.ModelFailedError)(for_client(message))
 
 
 def code_of(error: errors.RequestError) -> str:

@@ -14,7 +14,7 @@ from headrace.core.inference import Buffer, InferRequest, InferResponse, Outcome
 from headrace.core.responses import InOrder
 from headrace.core.signature import Signature
 from headrace.telemetry.inference import InferStats, Timing
-from headrace_backends.contract.channel import ChannelError
+from headrace_backends.contract.channel import ChannelError, MemoryFullError
 
 MAX_OPEN_REQUESTS = 16_384
 MAX_OPEN_BYTES = 4 << 30
@@ -245,8 +245,10 @@ class BatchScheduler:
         try:
             instance.worker.send(("execute", orders), payload)
         except ChannelError as error:
+            is_full = isinstance(error, MemoryFullError)
+            kind = errors.UnavailableError if is_full else errors.BodyTooLargeError
             for call in batch:
-                self._end(call, errors.BodyTooLargeError(f"The batch's {error}."))
+                self._end(call, kind(f"The batch's {error}."))
         else:
             instance.batches.append(batch)
 

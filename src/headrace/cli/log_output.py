@@ -21,6 +21,8 @@ class _LogLine(logging.Formatter):
 
 
 def log_to_stderr() -> None:
+    # A line that a full disk has no room for is lost, with no stack trace in its place.
+    logging.raiseExceptions = False
     _use(logging.StreamHandler())
     logging.getLogger("headrace").setLevel(logging.INFO)
 

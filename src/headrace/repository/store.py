@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from headrace.core.errors import OperatorError, quoted
+from headrace.core.redaction import for_client
 from headrace.repository.layout import Reading, model_folders, read_model
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.upload import UPLOAD_FOLDER
@@ -49,7 +50,7 @@ class Store:
         # The longest first, as one may end or begin with another.
         for root in sorted(roots, key=len, reverse=True):
             message = message.replace(f"{root}/", "").replace(f" {root}:", ":")
-        return UPLOAD_FOLDER.sub("", message)
+        return for_client(UPLOAD_FOLDER.sub("", message))
 
     def _note_stray(self, folder: Path) -> None:
         if folder not in self._strays:

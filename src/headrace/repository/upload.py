@@ -1,15 +1,17 @@
 """A model's files that came with a load request, in a private folder of their own."""
 
 import contextlib
+import errno
 import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from headrace.core.errors import InvalidRequestError, OperatorError, quoted
+from headrace.core.errors import InvalidRequestError, UnavailableError, quoted
 
 _PREFIX = "headrace-upload-"
+_OF_BAD_NAMES = (errno.ENAMETOOLONG, errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 UPLOAD_FOLDER = re.compile(rf"/\S*{_PREFIX}\w+/")
 
 
@@ -22,14 +24,17 @@ class Upload:
             if not (parts and path.isprintable()) or path[0] == "/" or ".." in parts:
                 raise InvalidRequestError(f"{quoted(path)} is not a path inside a model's folder.")
         self._users = 0
-        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX), name)
         try:
-            for path, content in files.items():
-                (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
-                (self.folder / path).write_bytes(content)
+            with contextlib.ExitStack() as unless_whole:
+                self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX), name)
+                unless_whole.callback(self._remove)
+                for path, content in files.items():
+                    (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+                    (self.folder / path).write_bytes(content)
+                unless_whole.pop_all()
         except OSError as error:
-            self._remove()
-            raise OperatorError(f"cannot keep the uploaded files: {error.strerror}") from None
+            kind = InvalidRequestError if error.errno in _OF_BAD_NAMES else UnavailableError
+            raise kind(f"The uploaded files cannot be kept: {error.strerror}.") from None
 
     @contextlib.asynccontextmanager
     async def used(self) -> AsyncIterator[None]:

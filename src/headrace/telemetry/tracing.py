@@ -82,9 +82,7 @@ class Tracer:
         path = Path(f"{self._file}.{self._file_index}" if traces_per_file else str(self._file))
         try:
             if self._traces_in_file and path.exists():
-                with path.open("r+b") as file:
-                    file.seek(-1, os.SEEK_END)
-                    file.write(b",\n" + array[1:])
+                _extend_array(path, array)
             else:
                 path.write_bytes(array)
             self._traces_in_file += 1
@@ -112,3 +110,17 @@ class Tracer:
         if not is_number or int(values[0]) < _LEAST[key]:
             raise InvalidRequestError(f"{key} must be a whole number from {_LEAST[key]} up.", key)
         return str(int(values[0]))
+
+
+def _extend_array(path: Path, array: bytes) -> None:
+    """On a full disk, the file stays as it was."""
+    end = path.stat().st_size
+    try:
+        with path.open("ab") as file:
+            file.write(b"\n" + array[1:])
+    except OSError:
+        os.truncate(path, end)
+        raise
+    with path.open("r+b") as file:
+        file.seek(max(end - 1, 0))
+        file.write(b",")

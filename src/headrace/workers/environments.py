@@ -11,7 +11,9 @@ from headrace.core.errors import OperatorError
 from headrace_engines.contract import launch
 
 SERVER_KEYS = ("HEADRACE_API_KEY", "HEADRACE_ADMIN_KEY", "HEADRACE_JOIN_SECRET")
-"""Variables that no worker inherits."""
+"""Variables that no other process inherits."""
+
+_SECRETS = (*SERVER_KEYS, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "RAY_AUTH_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,11 @@ def environment_link(engine: str) -> Path:
     if not data.is_absolute():
         data = Path.home() / ".local/share"
     return data / "headrace/engines" / engine
+
+
+def without_secrets() -> dict[str, str]:
+    """The variables that a worker inherits."""
+    return {name: value for name, value in os.environ.items() if name not in _SECRETS}
 
 
 def lend_engines(folder: Path, environment: dict[str, str]) -> None:

@@ -15,7 +15,7 @@ import msgspec
 
 from headrace.core.errors import OperatorError
 from headrace.core.inference import Buffer
-from headrace.workers.environments import SERVER_KEYS
+from headrace.workers.environments import without_secrets
 from headrace.workers.python_environment import Interpreter
 from headrace.workers.restarts import how_it_ended
 from headrace_backends.contract import WORKER_SCRIPT
@@ -48,7 +48,6 @@ class TensorWorker(asyncio.Protocol):
         self.lost = asyncio.Event()
         self._transport: asyncio.Transport | None = None
         self._ending: str | None = None
-        inherited = {name: value for name, value in os.environ.items() if name not in SERVER_KEYS}
         defaults = _DEFAULT_VARIABLES | dict.fromkeys(_THREAD_VARIABLES, str(threads))
         try:
             with contextlib.ExitStack() as theirs:
@@ -62,7 +61,7 @@ class TensorWorker(asyncio.Protocol):
                 self._process = subprocess.Popen(
                     [*interpreter.command, WORKER_SCRIPT, *map(str, descriptors)],
                     stdin=subprocess.DEVNULL,
-                    env=defaults | inherited | interpreter.variables,
+                    env=defaults | without_secrets() | interpreter.variables,
                     pass_fds=(*descriptors, lifeline),
                     start_new_session=True,
                 )
@@ -70,6 +69,12 @@ class TensorWorker(asyncio.Protocol):
         except OSError as error:
             raise OperatorError(f"cannot start a worker process: {error}") from None
         self.pid = self._process.pid
+
+    @property
+    def unread_bytes(self) -> int:
+        if self._transport is None:
+            return 0
+        return self._transport.get_write_buffer_size() + self._channel.lent_bytes
 
     async def connect(self) -> None:
         await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=self._socket)

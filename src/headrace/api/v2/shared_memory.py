@@ -89,32 +89,40 @@ class SystemRegion:
 class ClientMemory:
     def __init__(self, *, is_allowed: bool) -> None:
         self._is_allowed = is_allowed
-        self._regions: dict[str, tuple[Kind, Region]] = {}
+        self._regions: dict[tuple[str, str], tuple[Kind, Region]] = {}
+        """By tenant and name."""
+        self._tenant, self._has_right = "", True
+
+    def seen_by(self, tenant: str, *, has_right: bool) -> "ClientMemory":
+        """The same table, of which only that tenant's regions show."""
+        view = ClientMemory(is_allowed=self._is_allowed)
+        view._regions, view._tenant, view._has_right = self._regions, tenant, has_right
+        return view
 
     def register_system(self, name: str, key: str, offset: int, size: int) -> None:
         self._check_new(name)
-        self._regions[name] = "system", SystemRegion(key, offset, size)
+        self._regions[self._tenant, name] = "system", SystemRegion(key, offset, size)
 
     def register_cuda(self, name: str, handle: bytes, device: int, size: int) -> None:
         self._check_new(name)
-        self._regions[name] = "cuda", CudaRegion(handle, device, size)
+        self._regions[self._tenant, name] = "cuda", CudaRegion(handle, device, size)
 
     def unregister(self, kind: Kind, name: str) -> None:
         """No name stands for all."""
         for each in self._named(kind, name):
-            del self._regions[each]
+            del self._regions[self._tenant, each]
 
     def status(self, kind: Kind, name: str) -> list[dict[str, object]]:
         if not (names := self._named(kind, name)) and name:
             raise errors.NotFoundError(f"No {kind} shared memory region is named {quoted(name)}.")
-        return [{"name": each, **self._regions[each][1].facts} for each in sorted(names)]
+        return [{"name": n, **self._regions[self._tenant, n][1].facts} for n in sorted(names)]
 
     def span(self, tensor: str, parameters: Mapping[str, object]) -> Span:
         """The place that a tensor's parameters name."""
         self._check_allowed()
         name, size = parameters[REGION], parameters.get("shared_memory_byte_size")
         offset = parameters.get("shared_memory_offset", 0)
-        if not isinstance(name, str) or name not in self._regions:
+        if not isinstance(name, str) or (self._tenant, name) not in self._regions:
             raise InvalidRequestError(f"No shared memory region is named {quoted(str(name))}.")
         if type(size) is not int or type(offset) is not int or min(size, offset) < 0:
             raise InvalidRequestError(
@@ -122,7 +130,7 @@ class ClientMemory:
                 "shared_memory_offset: whole numbers from 0 up."
             )
         # No local refers to it, as an error's traceback would keep that.
-        span = Span(weakref.ref(self._regions[name][1]), offset, size)
+        span = Span(weakref.ref(self._regions[self._tenant, name][1]), offset, size)
         if offset + size > span.region.size:
             raise InvalidRequestError(
                 f"The region {quoted(name)} has {span.region.size} bytes; "
@@ -131,19 +139,25 @@ class ClientMemory:
         return span
 
     def _named(self, kind: Kind, name: str) -> list[str]:
-        return [n for n, (its, _) in self._regions.items() if its == kind and name in ("", n)]
+        return [
+            n
+            for (tenant, n), (its, _) in self._regions.items()
+            if (tenant, its) == (self._tenant, kind) and name in ("", n)
+        ]
 
     def _check_allowed(self) -> None:
         if not self._is_allowed:
             raise errors.ForbiddenError(
                 "Clients' shared memory is off: start the server with --allow-client-shm."
             )
+        if not self._has_right:
+            raise errors.ForbiddenError("This key does not have the right 'shared_memory'.")
 
     def _check_new(self, name: str) -> None:
         self._check_allowed()
         if not 0 < len(name) <= 255:
             raise InvalidRequestError("A region needs a name, of at most 255 characters.")
-        if name in self._regions:
+        if (self._tenant, name) in self._regions:
             raise errors.ConflictError(f"The region {quoted(name)} is already registered.")
         if len(self._regions) >= _MAX_REGIONS:
             raise InvalidRequestError(f"{_MAX_REGIONS} regions are registered: unregister some.")
