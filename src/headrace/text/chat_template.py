@@ -9,15 +9,20 @@ import jinja2
 import jinja2.ext
 import jinja2.nodes
 import jinja2.parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from headrace.core.errors import OperatorError
+from headrace.text.template_sandbox import BoundedEnvironment, render_within
+
+# Of CPU time. A short chat is rendered on the loop, which a template may hold for the first.
+_BASE_S = 0.5
+_S_PER_ENTRY = 0.005
+_MOST_S = 20.0
 
 
 class ChatTemplate:
     def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
         self.source = source
-        environment = ImmutableSandboxedEnvironment(
+        environment = BoundedEnvironment(
             trim_blocks=True,
             lstrip_blocks=True,
             extensions=[jinja2.ext.loopcontrols, _GenerationTag],
@@ -25,7 +30,7 @@ class ChatTemplate:
         environment.filters["tojson"] = _to_json
         environment.globals.update(raise_exception=_reject, strftime_now=_strftime_now)
         try:
-            self._template = environment.from_string(source)
+            self._template = environment.bounded(source)
         except jinja2.TemplateSyntaxError as error:
             raise OperatorError(f"chat template, line {error.lineno}: {error.message}") from None
         self._variables = {
@@ -36,7 +41,9 @@ class ChatTemplate:
 
     def render(self, variables: Mapping[str, object]) -> str:
         """It may raise anything."""
-        return self._template.render({**self._variables, **variables})
+        entries = sum(len(each) for each in variables.values() if isinstance(each, list))
+        cpu_s = min(_BASE_S + _S_PER_ENTRY * entries, _MOST_S)
+        return render_within(cpu_s, self._template, {**self._variables, **variables})
 
 
 class _GenerationTag(jinja2.ext.Extension):

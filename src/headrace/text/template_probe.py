@@ -4,9 +4,11 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
+from headrace.core.errors import OperatorError
 from headrace.core.generation import Image, Message, Tool, ToolCall
 from headrace.text.chat_template import ChatTemplate
 from headrace.text.template_messages import Habits, messages_as_mappings, tool_as_mapping
+from headrace.text.template_sandbox import TemplateLimitError
 
 _WORD, _OTHER_WORD, _RESULT = "Quokka", "Numbat", "Dunnart"
 _SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}}}
@@ -56,6 +58,8 @@ class _Trial:
         variables = {"messages": messages_as_mappings(messages, habits), "tools": tools}
         try:
             return self._template.render(variables)
+        except TemplateLimitError as error:
+            raise OperatorError(f"the chat template cannot be used: {error}") from None
         except Exception:  # a template is a program, and can fail in any way
             return ""
 
