@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from headrace.text.grammar.constraint import Constraint
 
 # Four times the longest contexts, and a bound on the memory that one request can take.
-_MOST_TOKENIZED = 1 << 22
+MOST_TOKENIZED = 1 << 22
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,16 +115,17 @@ class TextCodec:
             add_special_tokens = not isinstance(prompt, Chat)
         text = self._style.render(prompt) if isinstance(prompt, Chat) else prompt
         try:
-            return self._token_ids(text, _MOST_TOKENIZED, add_special_tokens)
+            return self._token_ids(text, MOST_TOKENIZED, add_special_tokens)
         except TooManyTokensError as error:
             raise InvalidRequestError(
                 f"The text has at least {error.at_least} tokens, and no more than "
-                f"{_MOST_TOKENIZED} are counted."
+                f"{MOST_TOKENIZED} are counted."
             ) from None
 
     def decode(self, token_ids: Sequence[int]) -> str:
         """Special tokens are written out."""
-        return str(self._tokenizer.decode(list(token_ids), skip_special_tokens=False))
+        # The batch form lets go of the GIL.
+        return str(self._tokenizer.decode_batch([list(token_ids)], skip_special_tokens=False)[0])
 
     def spell(self, token_id: int) -> bytes:
         """A token by itself, special or not."""

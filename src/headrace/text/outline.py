@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from headrace.core.errors import InvalidRequestError, UnsupportedOptionError, quoted
+from headrace.core.errors import UnsupportedOptionError
 from headrace.core.generation import Chat, Format, JsonFormat, Tool, ToolUse
 from headrace.text.forms.form import CallForm, ReasoningForm
 from headrace.text.forms.json_call import BARE
@@ -78,8 +78,6 @@ def outline_of(
 
 def _calls(use: ToolUse, form: CallForm | None, format: Format | None) -> Calls | None:
     tools = _callable(use)
-    if use.mode == "required" and not tools:
-        raise InvalidRequestError("A tool call is required, but there is no tool.", "tool_choice")
     if use.mode == "none" or not tools:
         return None
     if form is None and use.mode == "auto":
@@ -104,17 +102,7 @@ def _calls(use: ToolUse, form: CallForm | None, format: Format | None) -> Calls 
 
 
 def _callable(use: ToolUse) -> tuple[Tool, ...]:
-    by_name: dict[str, Tool] = {}
-    for tool in use.tools:
-        if not tool.name or tool.name in by_name:
-            raise InvalidRequestError(
-                f"Each tool needs a name of its own, and {quoted(tool.name)} is not one.", "tools"
-            )
-        by_name[tool.name] = tool
     if use.allowed is None:
         return use.tools
-    if unknown := [name for name in use.allowed if name not in by_name]:
-        raise InvalidRequestError(
-            f"tool_choice names {quoted(unknown[0])}, which is not among the tools.", "tool_choice"
-        )
+    by_name = {tool.name: tool for tool in use.tools}
     return tuple(by_name[name] for name in dict.fromkeys(use.allowed))

@@ -11,6 +11,8 @@ from headrace.text.tokenizer_config import TokenizerConfig
 
 # Text up to this long is always counted exactly, which takes a fraction of a second.
 _ALWAYS_COUNTED_CHARS = 1 << 18
+# A character can be a token, and a token takes some hundred bytes while it is made.
+_LONGEST_FIRST_TRIAL_CHARS = 1 << 21
 # Cutting a text changes the tokens near the cut, so a part must be too long by this many.
 _CUT_MARGIN_TOKENS = 64
 
@@ -52,10 +54,10 @@ def encode(
         (encoding,) = tokenizer.encode_batch_fast([part], add_special_tokens=add_special_tokens)
         return list(encoding.ids)
 
-    length = max(_ALWAYS_COUNTED_CHARS, 8 * limit)
+    length = max(_ALWAYS_COUNTED_CHARS, min(8 * limit, _LONGEST_FIRST_TRIAL_CHARS))
     while length < len(text):
         at_least = len(ids_of(text[:length])) - _CUT_MARGIN_TOKENS
         if at_least > limit:
             raise TooManyTokensError(at_least)
-        length *= 4
+        length *= 2
     return ids_of(text)

@@ -128,6 +128,7 @@ def _chain(length, link="{}"):
         (JsonFormat({"enum": [2**53 + 1]}), "beyond 2^53"),
         (JsonFormat({"minimum": 2**53 + 1}), "beyond 2^53"),
         (JsonFormat({"type": "object", "minProperties": 2}), "minProperties"),
+        (JsonFormat({"oneOf": [{"type": "integer"}, {"type": "number"}]}), "use anyOf"),
         (JsonFormat({"properties": 1}), "properties"),
         (JsonFormat(_nested(100)), "nested more than"),
         (JsonFormat({"enum": ["a" * 600_000]}), "larger than 512 KiB"),

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.core.errors import InvalidRequestError, OperatorError, UnsupportedOptionError
+from headrace.core.errors import OperatorError, UnsupportedOptionError
 from headrace.core.generation import JsonFormat, Tool
 from headrace.text.forms.scanner import Scanner
 from headrace.text.free_reader import read_freely
@@ -22,7 +22,6 @@ from tests.server.text.families import (
     FAMILIES,
     FIRST,
     PLAIN,
-    TOOLS,
     WEATHER,
     asking,
 )
@@ -282,19 +281,6 @@ def test_with_an_unknown_form_a_call_can_be_required_but_not_chosen(speakers):
     assert refusal.value.field == "tool_choice"
     written = json.dumps({"name": "weather", "arguments": CALLS[0][1]}, ensure_ascii=False)
     assert speaker.say(asking(mode="required"), written) == ([("weather", FIRST)], "tool_calls")
-
-
-@pytest.mark.parametrize(
-    ("request_", "cause"),
-    [
-        (asking((), mode="required"), "there is no tool"),
-        (asking(allowed=("other",)), "'other', which is not among"),
-        (asking((*TOOLS, CLOCK)), "name of its own, and 'clock'"),
-    ],
-)
-def test_a_choice_that_makes_no_sense_is_refused(speakers, request_, cause):
-    with pytest.raises(InvalidRequestError, match=cause):
-        speakers["hermes"].encode(request_)
 
 
 def test_a_name_overrules_the_template(tmp_path):

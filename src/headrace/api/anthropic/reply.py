@@ -78,10 +78,10 @@ def _block(block: Block, text: str) -> _Fields:
     return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": _input(text)}
 
 
-def _input(arguments: str) -> _Fields:
-    """The format has no room for arguments that max_tokens cut short."""
+def _input(arguments: str) -> msgspec.Raw | _Fields:
+    """As a stream gives them. The format has no room for arguments that max_tokens cut short."""
     try:
-        return msgspec.json.decode(arguments, type=_Fields)
+        return msgspec.json.decode(arguments, type=msgspec.Raw)
     except (msgspec.MsgspecError, RecursionError):
         return {}
 

@@ -1,6 +1,6 @@
 """/tokenize and /detokenize, in vLLM's shapes."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -13,6 +13,7 @@ from headrace.api.services import Services
 from headrace.core.errors import InvalidRequestError
 from headrace.core.generation import Prompt
 from headrace.repository.language_model import LanguageModel
+from headrace.text.codec import MOST_TOKENIZED
 from headrace.text.request_options import TokenId
 
 
@@ -27,7 +28,7 @@ class TokenizeBody(ChatCompletionBody, kw_only=True):
 
 
 class DetokenizeBody(msgspec.Struct):
-    tokens: list[TokenId]
+    tokens: Annotated[list[TokenId], msgspec.Meta(max_length=MOST_TOKENIZED)]
     model: str = ""
 
 

@@ -102,6 +102,8 @@ def _compile(grammar: str) -> str:
         return "no text matches it"
     if error.startswith("panic"):  # at one of its own limits, and with a stack trace
         return _TOO_COMPLEX
+    if "coerce_one_of" in error:  # which no request can set
+        return "the members of a oneOf may overlap, so use anyOf"
     return " ".join(_PLACE.sub("", _QUOTED_SOURCE.sub("", error)).split())[:_LONGEST_CAUSE]
 
 

@@ -97,6 +97,13 @@ def test_a_call_that_is_cut_short_has_no_input(scripted):
     assert (message.content[0].input, message.stop_reason) == ({}, "max_tokens")
 
 
+def test_a_number_beyond_a_double_does_not_empty_a_call(scripted):
+    tools = [{"name": "f", "input_schema": {"properties": {"x": {"type": "number"}}}}]
+    call = '<tool_call>\n{"name": "f", "arguments": {"x": 1e999}}\n</tool_call>'
+    response = post(scripted, say(call), tools=tools, tool_choice={"type": "any"})
+    assert '"input":{"x": 1e999}' in response.text
+
+
 def test_parse_gives_a_typed_answer(client):
     parsed = client.messages.parse(**request(say('{"city": "Oslo"}')), output_format=Place)
     assert parsed.parsed_output == Place(city="Oslo")
