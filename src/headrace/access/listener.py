@@ -28,11 +28,18 @@ def listen(
         raise OperatorError(f"cannot listen on {address} port {port}: {error.strerror}") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def loopback_port(listener: socket.socket) -> int | None:
+    """Its port, unless other machines can reach it."""
+    host, port = listener.getsockname()[:2]
+    return port if ipaddress.ip_address(host).is_loopback else None
+
+
+def url_of(listener: socket.socket, *, has_tls: bool = False) -> str:
     """An address at which a client on this machine reaches the listener."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    scheme = "https" if has_tls else "http"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _resolve(host: str, flag: str) -> tuple[socket.AddressFamily, str]:

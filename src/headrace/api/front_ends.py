@@ -5,21 +5,27 @@ import contextlib
 import logging
 import socket
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from headrace.access.listener import url_of
+from headrace.access.listener import loopback_port, url_of
+from headrace.access.origins import Origins
+from headrace.access.rights import Right
 from headrace.api.app import Application
+from headrace.api.doors import HealthOnly, PageCheck, check_page, health_only
 from headrace.api.grpc.connection import Connection as GrpcConnection
 from headrace.api.http.connection import Connection as HttpConnection
-from headrace.api.port import Port
+from headrace.api.port import OnChange, Port, Ports
 from headrace.api.services import Services
+from headrace.api.settings import ApiSettings
 from headrace.api.v2.grpc_methods import GrpcMethods
 
 log = logging.getLogger(__name__)
 
 # How long clients have to take their last bytes, once the models have stopped.
 _FAREWELL_S = 1.0
+# After this, a gRPC client that found no room connects again.
+_TURNED_AWAY_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -39,22 +45,27 @@ async def front_ends(
     grpc: socket.socket | None,
     metrics: socket.socket | None,
 ) -> AsyncIterator[FrontEnds]:
-    named = {"http": http, "grpc": grpc, "metrics": metrics}
-    addresses = {name: url_of(each) for name, each in named.items() if each is not None}
+    settings, stopping, tasks = services.settings, asyncio.Event(), set[asyncio.Task[None]]()
     application = Application(services, metrics.getsockname()[1] if metrics else None)
-    stopping, tasks = asyncio.Event(), set[asyncio.Task[None]]()
-    connect = partial(HttpConnection, application, tasks)
-    ports = [Port(each, connect) for each in (http, metrics) if each is not None]
-    if http is not None:
-        log.info("listening on %s", addresses["http"])
-    if grpc is not None:
-        addresses["grpc"] = addresses["grpc"].removeprefix("http://")
-        methods = GrpcMethods(services, stopping)
-        ports.append(Port(grpc, partial(GrpcConnection, methods.on_call, services.settings.grpc)))
-        log.info("gRPC is on %s", addresses["grpc"])
+    is_keyless = services.keys.grants(Right.INFER, None)
+    addresses, opened = {}, []
+    for name, listener in {"http": http, "grpc": grpc, "metrics": metrics}.items():
+        if listener is None:
+            continue
+        origins = Origins(settings.allowed_origins, is_keyless, loopback_port(listener))
+        if name == "grpc":
+            opened.append(_grpc_port(listener, GrpcMethods(services, stopping), settings, origins))
+            addresses[name] = url_of(listener).removeprefix("http://")
+            log.info("gRPC is on %s", addresses[name])
+        else:
+            opened.append(_http_port(listener, PageCheck(application, origins), settings, tasks))
+            addresses[name] = url_of(listener, has_tls=settings.tls is not None)
+            if name == "http":
+                log.info("listening on %s", addresses[name])
+    ports = Ports(opened)
 
     async def serve() -> None:
-        await asyncio.gather(*(each.serve_until_drained(stopping) for each in ports))
+        await ports.serve_until_drained(stopping)
         services.resumable.close()
         if left := tasks | services.resumable.tasks:
             await asyncio.wait(left, timeout=_FAREWELL_S)
@@ -64,7 +75,35 @@ async def front_ends(
         yield FrontEnds(addresses, stopping.set, done)
     finally:
         stopping.set()
-        await asyncio.wait([done], timeout=_FAREWELL_S)
-        for each in ports:
-            each.drop_connections()
+        while not (await asyncio.wait([done], timeout=_FAREWELL_S))[0]:
+            ports.drop_connections()
         await done
+
+
+def _http_port(
+    listener: socket.socket, check: PageCheck, settings: ApiSettings, tasks: set[asyncio.Task[None]]
+) -> Port:
+    def connect(on_change: OnChange, cause: str | None) -> HttpConnection:
+        application = check if cause is None else HealthOnly(check, cause)
+        return HttpConnection(application, tasks, on_change)
+
+    return Port(listener, settings.tls and settings.tls.context("http/1.1"), connect)
+
+
+def _grpc_port(
+    listener: socket.socket, methods: GrpcMethods, settings: ApiSettings, origins: Origins
+) -> Port:
+    tls = settings.grpc.tls or settings.tls
+    on_call = methods.on_call if tls is None else partial(check_page, methods.on_call, origins)
+    usual = replace(
+        settings.grpc,
+        max_inflated_bytes=max(settings.grpc.max_inflated_bytes, settings.max_body_bytes),
+    )
+    brief = replace(usual, max_age_s=_TURNED_AWAY_S, max_age_grace_s=_TURNED_AWAY_S)
+
+    def connect(on_change: OnChange, cause: str | None) -> GrpcConnection:
+        if cause is None:
+            return GrpcConnection(on_call, usual, on_change)
+        return GrpcConnection(partial(health_only, on_call, cause), brief, on_change)
+
+    return Port(listener, tls and tls.context("h2"), connect)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headrace.access.api_key import ApiKey
+from headrace.access.tls import Tls
 from headrace.api.grpc.connection import ConnectionSettings
 
 
@@ -14,6 +15,10 @@ class ApiSettings:
     max_body_bytes: int = 64 << 20
     """Of an HTTP request."""
 
+    tls: Tls | None = None
+    """Of every port, unless gRPC has its own."""
+
+    allowed_origins: frozenset[bytes] = frozenset()
     adapter_directories: tuple[Path, ...] = ()
     media_hosts: frozenset[str] = frozenset()
     """Each is HOST, for the usual ports, or HOST:PORT."""

@@ -5,6 +5,7 @@ import io
 import logging
 import sys
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Annotated
 
 from headrace.cli.flags import flag
@@ -19,6 +20,12 @@ def chat(
     model: Annotated[str | None, flag("model", "By default, the server's first.")] = None,
     system: Annotated[str | None, flag("system", "A system prompt.")] = None,
     api_key: Annotated[str | None, flag("api-key", "The server's key.", metavar="KEY")] = None,
+    cacert: Annotated[
+        Path | None, flag("cacert", "For https: the authorities to trust.", metavar="PEM")
+    ] = None,
+    cert: Annotated[
+        Path | None, flag("cert", "For mutual TLS: a certificate and its key.", metavar="PEM")
+    ] = None,
 ) -> None:
     """Chat with a served model. Each line is a turn; Ctrl-C stops an answer, Ctrl-D leaves."""
     # httpx is slow to import, and `serve` has no use for it.
@@ -28,7 +35,7 @@ def chat(
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     is_interactive = sys.stdin.isatty()
-    with contextlib.closing(ChatClient(url, api_key)) as client:
+    with contextlib.closing(ChatClient(url, api_key, cacert, cert)) as client:
         model = model or client.first_model()
         if is_interactive:
             print(printable(f"Chatting with {model}. Ctrl-C stops an answer, Ctrl-D leaves."))

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import ssl
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import httpx
 
@@ -14,7 +16,9 @@ _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class ChatClient:
-    def __init__(self, url: str, api_key: str | None) -> None:
+    def __init__(
+        self, url: str, api_key: str | None, cacert: Path | None = None, cert: Path | None = None
+    ) -> None:
         self._url = url if "://" in url else f"http://{url}"
         with self._explaining_failures():
             base = httpx.URL(self._url.rstrip("/").removesuffix("/v1") + "/v1/")
@@ -22,6 +26,7 @@ class ChatClient:
                 base_url=base,
                 headers={"authorization": f"Bearer {api_key.strip()}"} if api_key else {},
                 timeout=_TIMEOUT,
+                verify=_tls(cacert, cert) if base.scheme == "https" else True,
                 # A proxy named in the environment cannot reach this machine's loopback.
                 trust_env=base.host not in _LOOPBACK,
             )
@@ -61,18 +66,33 @@ class ChatClient:
         try:
             yield
         except httpx.ConnectError as error:
-            raise OperatorError(
-                f"cannot reach {self._url} ({error}): start `headrace serve`, or give --url"
-            ) from None
+            is_distrust = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            remedy = "see --cacert" if is_distrust else "start `headrace serve`, or give --url"
+            raise OperatorError(f"cannot reach {self._url} ({error}): {remedy}") from None
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeEncodeError) as error:
             raise OperatorError(f"the request to {self._url} failed: {error}") from None
         except (ValueError, LookupError, TypeError):
             raise OperatorError(f"{self._url} does not answer in OpenAI's format") from None
 
 
+def _tls(cacert: Path | None, cert: Path | None) -> ssl.SSLContext:
+    given = f"--cacert {cacert}"
+    try:
+        context = (
+            ssl.create_default_context(cafile=cacert) if cacert else httpx.create_ssl_context()
+        )
+        if cert is not None:
+            given = f"--cert {cert}"
+            context.load_cert_chain(cert)
+    except OSError as error:
+        raise OperatorError(f"cannot use {given}: {error.strerror}") from None
+    return context
+
+
 def _checked(response: httpx.Response) -> httpx.Response:
     if not response.is_success:
-        message = json.loads(response.read())["error"]["message"]
+        body, is_plain = response.read(), response.headers.get("content-type") == "text/plain"
+        message = response.text[:200] if is_plain else json.loads(body)["error"]["message"]
         raise OperatorError(f"{message} (HTTP {response.status_code})")
     return response
 

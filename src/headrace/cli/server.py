@@ -9,6 +9,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 import time
 from dataclasses import dataclass
 
@@ -64,6 +65,8 @@ class Server:
         # One prompt at a time gains nothing from the tokenizer's thread pool, which would spin on
         # the kernels' cores.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+        # The loop waits this long for the GIL at each event, while a thread parses a large body.
+        sys.setswitchinterval(0.0005)
         _allow_many_connections()
         _reuse_large_buffers()
         uvloop.run(self._run())

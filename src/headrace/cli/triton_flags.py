@@ -1,7 +1,7 @@
 """The flags of `tritonserver` that `serve --help` does not list, and what becomes of each."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,6 +61,8 @@ GRPC_TIMES = {
 }
 """They are given in milliseconds."""
 
+_TLS_SWITCHES = ("grpc-use-ssl", "grpc-use-ssl-mutual")
+
 HONOURED: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("allow-http", "allow-grpc", "allow-metrics"), parse_switch),
     **dict.fromkeys(("allow-cpu-metrics", "allow-gpu-metrics"), parse_switch),
@@ -83,6 +85,8 @@ HONOURED: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("trace-rate", "trace-log-frequency"), _number(0)),
     **dict.fromkeys(GRPC_TIMES, _number(0)),
     "grpc-infer-response-compression-level": _one_of("none", "low", "medium", "high"),
+    **dict.fromkeys(_TLS_SWITCHES, parse_switch),
+    **dict.fromkeys(("grpc-server-cert", "grpc-server-key", "grpc-root-cert"), str),
     "response-cache-byte-size": _cache_size,
     "rate-limit": _one_of("off", "execution_count"),
     "rate-limit-resource": _resource,
@@ -120,12 +124,7 @@ WITHOUT_EFFECT = (
     *("buffer-manager-thread-count", "backend-directory", "repoagent-directory"),
 )
 
-_TLS_SWITCHES = ("grpc-use-ssl", "grpc-use-ssl-mutual")
 REFUSED = {
-    **dict.fromkeys(
-        (*_TLS_SWITCHES, "grpc-server-cert", "grpc-server-key", "grpc-root-cert"),
-        "end TLS in a proxy in front of the server",
-    ),
     **dict.fromkeys(
         ("http-restricted-api", "grpc-restricted-protocol"),
         "guard inference with --api-key, and administration with --admin-key",
@@ -186,8 +185,22 @@ def read_triton_flags(entries: Sequence[str], environment: Mapping[str, str]) ->
             hint = repr("--" + entry.partition("=")[0])
             raise typer.BadParameter(str(error), param_hint=hint) from None
     flags.without_effect = list(dict.fromkeys(flags.without_effect))
-    flags.refusals = list(dict.fromkeys(flags.refusals))
+    flags.refusals = list(dict.fromkeys([*flags.refusals, *_incomplete_tls(flags.values)]))
     return flags
+
+
+def _incomplete_tls(values: Mapping[str, Any]) -> Iterator[str]:
+    needs = (
+        *(("grpc-use-ssl", "grpc-server-cert"), ("grpc-use-ssl-mutual", "grpc-server-cert")),
+        ("grpc-use-ssl-mutual", "grpc-root-cert"),
+    )
+    for switch, file in needs:
+        if values.get(switch) and not values.get(file):
+            yield f"--{switch} needs --{file}"
+    if not any(switch in values for switch in _TLS_SWITCHES):
+        for file in ("grpc-server-cert", "grpc-server-key", "grpc-root-cert"):
+            if values.get(file):
+                yield f"--{file} would protect nothing without --grpc-use-ssl"
 
 
 def _take(entry: str, flags: TritonFlags) -> None:
@@ -197,11 +210,9 @@ def _take(entry: str, flags: TritonFlags) -> None:
     elif name in WITHOUT_EFFECT:
         flags.without_effect.append(f"--{name}")
     elif name in REFUSED:
-        if not (name in _TLS_SWITCHES and has_value and not parse_switch(text)):
-            flags.refusals.append(
-                f"--{name} is not supported, and would protect nothing: "
-                f"remove it, and {REFUSED[name]}"
-            )
+        flags.refusals.append(
+            f"--{name} is not supported, and would protect nothing: remove it, and {REFUSED[name]}"
+        )
     elif not has_value and HONOURED.get(name) not in (parse_switch, _verbosity):
         raise ValueError("it needs a value.")
     elif name in _SETTINGS:

@@ -1,7 +1,9 @@
 """What Triton's flags ask of the log, the tracer and gRPC."""
 
+import ssl
 from pathlib import Path
 
+from headrace.access.tls import PemFile, Tls
 from headrace.api.grpc.connection import ConnectionSettings
 from headrace.cli.log_output import log_to_file
 from headrace.cli.triton_flags import GRPC_TIMES, TritonFlags
@@ -55,4 +57,18 @@ def grpc_settings_of(flags: TritonFlags) -> ConnectionSettings:
         if flags.values.get(name)
     }
     level = flags.values.get("grpc-infer-response-compression-level", "none")
-    return ConnectionSettings(compresses=level != "none", **seconds)
+    return ConnectionSettings(compresses=level != "none", tls=_grpc_tls(flags), **seconds)
+
+
+def _grpc_tls(flags: TritonFlags) -> Tls | None:
+    def file(name: str) -> PemFile:
+        return PemFile(f"--{name}", Path(flags.values[name]))
+
+    is_mutual = flags.values.get("grpc-use-ssl-mutual")
+    if not (is_mutual or flags.values.get("grpc-use-ssl")):
+        return None
+    cert = file("grpc-server-cert")
+    key = file("grpc-server-key") if flags.values.get("grpc-server-key") else None
+    if is_mutual:
+        return Tls(cert, key, file("grpc-root-cert"), ssl.CERT_REQUIRED)
+    return Tls(cert, key)

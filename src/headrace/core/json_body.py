@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from headrace.core import json_pieces
 from headrace.core.errors import InvalidRequestError
 
 _T = TypeVar("_T")
 
-# The second, slower parse that finds a bad value's field is worth it only up to here.
-_DIAGNOSED_BYTES = 1 << 18
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _AT_PATH = re.compile(r" - at `\$\.?(.*)`$")
 _MISSING = re.compile(r"Object missing required field `(.*)`")
@@ -22,13 +21,15 @@ _MISSING = re.compile(r"Object missing required field `(.*)`")
 def parse_object(body: bytes, what: str = "The request body") -> dict[str, Any]:
     """All its numbers are finite, and all its strings are valid Unicode."""
     body = body.removeprefix(codecs.BOM_UTF8)
-    try:
-        document = msgspec.json.decode(body)
-    except RecursionError:
-        raise InvalidRequestError(f"{what} is nested too deeply.") from None
-    except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-        fault = _find_bad_value(body) if len(body) <= _DIAGNOSED_BYTES else None
-        raise fault or InvalidRequestError(f"{what} is not valid JSON: {error}") from None
+
+    def parse_whole(text: bytes) -> Any:
+        try:
+            return msgspec.json.decode(text)
+        except (msgspec.MsgspecError, UnicodeDecodeError) as error:
+            fault = _find_bad_value(text) if len(body) <= json_pieces.PIECE_BYTES else None
+            raise fault or InvalidRequestError(f"{what} is not valid JSON: {error}") from None
+
+    document = json_pieces.parse(body, parse_whole, what)
     if not isinstance(document, dict):
         raise InvalidRequestError(f"{what} must be a JSON object.")
     return document
@@ -51,7 +52,7 @@ def _find_bad_value(body: bytes) -> InvalidRequestError | None:
     """Python's own parser takes NaN, infinities and lone surrogates, so it can say where."""
     try:
         unvisited: list[tuple[str, object]] = [("", json.loads(body.decode()))]
-    except (ValueError, RecursionError):
+    except ValueError:
         return None
     while unvisited:
         path, value = unvisited.pop()

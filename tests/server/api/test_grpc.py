@@ -41,6 +41,9 @@ class Wire(asyncio.Transport):
     def writelines(self, parts):
         self.sent += b"".join(parts)
 
+    def get_write_buffer_size(self):
+        return 0
+
     def is_closing(self):
         return self.is_closed
 

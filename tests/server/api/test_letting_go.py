@@ -12,9 +12,9 @@ from unittest.mock import Mock
 import hpack
 import pytest
 
+from headrace.api import patience
 from headrace.api.front_ends import front_ends
 from headrace.api.grpc import frames
-from headrace.api.http import connection as http_connection
 from headrace.api.services import Services
 from headrace.api.settings import ApiSettings
 from headrace.core.errors import CancelledRequestError, QueueFullError
@@ -153,11 +153,11 @@ def test_a_cancelled_grpc_request_frees_its_tensors(method):
 
 
 def test_a_client_that_stops_in_the_middle_of_its_body_is_let_go(monkeypatch):
-    monkeypatch.setattr(http_connection, "_KEEP_ALIVE_S", 1)
+    monkeypatch.setattr(patience, "SILENCE_S", 0.05)
 
     async def scenario():
         async with connected("http") as (_, reader, writer):
             writer.write(http_request()[:1000])
-            assert await reader.read() == b""
+            assert (await reader.read()).startswith(b"HTTP/1.1 408 ")
 
     asyncio.run(scenario())

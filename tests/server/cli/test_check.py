@@ -118,7 +118,7 @@ def test_the_flags_decide_what_is_a_fault(repository):
     flags = "--model-control-mode=explicit --load-model=sound --strict-model-config=true"
     result = run_headrace("check", repository, *flags.split(), "--grpc-use-ssl=true")
     assert result.returncode == 1
-    assert "--grpc-use-ssl is not supported" in lines_under("flags", result.stdout)[0]
+    assert "--grpc-use-ssl needs --grpc-server-cert" in lines_under("flags", result.stdout)[0]
     assert "no input and no output" in lines_under("sound", result.stdout)[0]
     assert "2 faults" in result.stdout
 

@@ -121,7 +121,7 @@ def test_a_flag_that_cannot_be_obeyed_stops_the_start_with_one_line(tmp_path, fl
 
 
 def test_a_security_variable_stops_the_start_too(tmp_path):
-    assert "--grpc-use-ssl is not" in refusal_of(tmp_path, env={"HEADRACE_GRPC_USE_SSL": "1"})
+    assert "--grpc-use-ssl needs" in refusal_of(tmp_path, env={"HEADRACE_GRPC_USE_SSL": "1"})
 
 
 def test_completion_can_be_turned_off(tmp_path):
@@ -137,7 +137,7 @@ def test_completion_can_be_turned_off(tmp_path):
     [
         "--grpc-use-ssl",
         "--grpc-use-ssl=TRUE",
-        "--grpc-use-ssl-mutual=on",
+        "--grpc-use-ssl-mutual=on --grpc-server-cert=a.pem",
         "--grpc-server-cert=a.pem",
         "--grpc-server-key=a.key",
         "--grpc-root-cert=ca.pem",
@@ -147,7 +147,8 @@ def test_completion_can_be_turned_off(tmp_path):
 )
 def test_no_security_flag_is_passed_over(flag):
     (refusal,) = read(flag).refusals
-    assert refusal.startswith(flag.partition("=")[0] + " is not supported")
+    cause = "(is not supported|needs|would protect nothing)"
+    assert re.match(f"{flag.partition('=')[0]} {cause}", refusal)
 
 
 @pytest.mark.parametrize(

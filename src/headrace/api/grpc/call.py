@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import re
 import struct
 import zlib
 from collections import deque
@@ -20,6 +21,8 @@ _PREFIX = struct.Struct(">BI")
 
 # Clients refuse trailers of more than 8 KB, and a byte may take three there.
 _MAX_DETAIL_BYTES = 2048
+_TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
+_SECONDS = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _UNESCAPED = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 _OPENING = (
     *((b":status", b"200"), (b"content-type", b"application/grpc")),
@@ -33,6 +36,7 @@ _OK = header_block((b"grpc-status", b"0"))
 class Status(enum.IntEnum):
     CANCELLED = 1
     INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
     NOT_FOUND = 5
     ALREADY_EXISTS = 6
     PERMISSION_DENIED = 7
@@ -46,6 +50,10 @@ class Status(enum.IntEnum):
 class Owner(Protocol):
     outbox: Outbox
     compresses: bool
+    max_inflated_bytes: int
+
+    @property
+    def peer(self) -> str: ...
 
     def release(self, call: "GrpcCall") -> None:
         """The call's last frame has been sent."""
@@ -61,7 +69,7 @@ class GrpcCall:
     __slots__ = (
         *("_compresses", "_headers_due", "_news", "_owner", "_parts", "_unread", "_wanted"),
         *("buffered_bytes", "has_ended", "has_request_ended", "headers", "lane", "on_cancel"),
-        *("on_message", "ungranted_bytes"),
+        *("on_message", "ungranted_bytes", "_deadline"),
     )
 
     def __init__(self, owner: Owner, id: int, headers: Headers) -> None:
@@ -77,6 +85,7 @@ class GrpcCall:
         self._wanted = _PREFIX.size
         self._unread: deque[tuple[int, Buffer]] | None = None
         self._news: asyncio.Event | None = None
+        self._deadline: asyncio.TimerHandle | None = None
         self._compresses = owner.compresses and b"gzip" in headers.get(b"grpc-accept-encoding", b"")
         self._headers_due: bytes | None = _GZIP_HEADERS if self._compresses else _HEADERS
 
@@ -93,12 +102,33 @@ class GrpcCall:
         if not is_compressed:
             return message
         encoding = self.headers.get(b"grpc-encoding", b"identity")
-        return await asyncio.to_thread(inflate, message, encoding, MAX_MESSAGE_BYTES)
+        return await asyncio.to_thread(inflate, message, encoding, self._owner.max_inflated_bytes)
+
+    @property
+    def peer(self) -> str:
+        """The client's IP address."""
+        return self._owner.peer
 
     @property
     def wants_more(self) -> bool:
         """A method that has yet to read what has come holds the client up."""
         return not self._unread
+
+    @property
+    def awaited(self) -> object | None:
+        """Stands for the message that the client has begun or owes, until it is whole."""
+        is_owed = self.buffered_bytes or self.on_message is not None
+        return self._parts if is_owed and self.wants_more else None
+
+    def expire_after(self, timeout: bytes) -> None:
+        """By the value of grpc-timeout."""
+        if (match := _TIMEOUT.fullmatch(timeout)) is None:
+            self.end(Status.INVALID_ARGUMENT, "grpc-timeout must be 1 to 8 digits and a unit.")
+            return
+        delay_s = int(match[1]) * _SECONDS[match[2]]
+        self._deadline = asyncio.get_running_loop().call_later(
+            delay_s, self.fail, Status.DEADLINE_EXCEEDED, "Deadline Exceeded"
+        )
 
     async def write(self, *parts: Buffer) -> None:
         """One message of a stream. Waits while the client takes no more."""
@@ -203,6 +233,9 @@ class GrpcCall:
 
     def _let_go(self) -> None:
         self.has_ended = True
+        if self._deadline is not None:
+            self._deadline.cancel()
+            self._deadline = None
         self.on_cancel = self.on_message = self._unread = None
         self._parts, self.buffered_bytes = [], 0
 

@@ -3,14 +3,18 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
+from headrace.access.tls import Tls
+from headrace.api import patience
 from headrace.api.grpc import frames
 from headrace.api.grpc.call import MAX_MESSAGE_BYTES, GrpcCall, Status
 from headrace.api.grpc.frames import DATA, HEAD, LARGEST, WORD, ProtocolError, Reason
 from headrace.api.grpc.outbox import Outbox
+from headrace.api.grpc.watch import Watch
 from headrace.api.port import OnChange
 
 log = logging.getLogger(__name__)
@@ -19,8 +23,7 @@ _MAX_STREAMS = 16_384
 _STREAM_WINDOW = 4 << 20
 _CONNECTION_WINDOW = 64 << 20
 _MAX_FRAME_BYTES = 1 << 20
-_HANDSHAKE_S = 30.0
-_LINGER_S = 1.0
+_MAX_PILED_BYTES = 1 << 20
 _AFTER_WARNING = b"draining"
 _SETTINGS = b"".join(
     frames.SETTING.pack(*each)
@@ -41,6 +44,8 @@ class ConnectionSettings:
     keepalive_timeout_s: float = 20
     max_age_s: float | None = None
     max_age_grace_s: float | None = None
+    max_inflated_bytes: int = 256 << 20
+    tls: Tls | None = None
 
 
 class Connection(asyncio.Protocol):
@@ -49,7 +54,7 @@ class Connection(asyncio.Protocol):
     def __init__(
         self, on_call: Callable[[GrpcCall], None], settings: ConnectionSettings, on_change: OnChange
     ) -> None:
-        self.compresses = settings.compresses
+        self.compresses, self.max_inflated_bytes = settings.compresses, settings.max_inflated_bytes
         self._on_call, self._on_change, self._settings = on_call, on_change, settings
         self._calls: dict[int, GrpcCall] = {}
         self._decoder = frames.HeaderDecoder()
@@ -59,9 +64,13 @@ class Connection(asyncio.Protocol):
         """The stream, flags and remaining size of a DATA frame that has come in part."""
         self._block: tuple[int, int, bytearray] | None = None
         """The same, of a header block that is to be continued."""
-        self._last_id = self._ungranted_bytes = 0
+        self._last_id = self._ungranted_bytes = self._granted_bytes = self._full_at_bytes = 0
         self._has_greeted = self._is_leaving = self._has_failed = False
         self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    @property
+    def peer(self) -> str:
+        return str((self._transport.get_extra_info("peername") or ("",))[0])
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -69,7 +78,9 @@ class Connection(asyncio.Protocol):
         self.outbox.control(frames.SETTINGS, 0, 0, _SETTINGS)
         more = WORD.pack(_CONNECTION_WINDOW - frames.DEFAULT_WINDOW)
         self.outbox.control(frames.WINDOW_UPDATE, 0, 0, more)
-        self._after("silence", _HANDSHAKE_S, self.drop)
+        self._backlog, self._watch = patience.Backlog(self._transport), Watch()
+        self._after("silence", patience.HANDSHAKE_S, self.drop)
+        self._after("check", patience.SILENCE_S, self._check)
         if (age_s := self._settings.max_age_s) is not None:
             # Clients that came together are not all sent away together.
             self._after("age", age_s * random.uniform(0.9, 1.1), self._retire)
@@ -83,12 +94,11 @@ class Connection(asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self.outbox.is_paused = True
-        # Or a client that never reads could have answers to its pings pile up.
-        if self._transport.get_write_buffer_size() > _CONNECTION_WINDOW:
-            self._transport.pause_reading()
+        self._full_at_bytes = 0
 
     def resume_writing(self) -> None:
         self.outbox.is_paused = False
+        self._backlog.note_progress()
         self._transport.resume_reading()
         self.outbox.resume()
 
@@ -103,7 +113,11 @@ class Connection(asyncio.Protocol):
             log.exception("a gRPC connection failed")
             self._fail(Reason.INTERNAL_ERROR, "the server failed")
         if self.outbox.is_paused and not self._transport.is_closing():
-            self.pause_writing()
+            # Or a client that never reads could have answers to its pings pile up.
+            unsent_bytes = self._transport.get_write_buffer_size()
+            self._full_at_bytes = self._full_at_bytes or unsent_bytes
+            if unsent_bytes > self._full_at_bytes + _MAX_PILED_BYTES:
+                self._transport.pause_reading()
 
     def leave(self) -> None:
         """It first only warns, and takes the calls that were sent before the client heard."""
@@ -112,7 +126,7 @@ class Connection(asyncio.Protocol):
                 frames.GOAWAY, 0, 0, WORD.pack(LARGEST) + WORD.pack(Reason.NO_ERROR)
             )
             self.outbox.control(frames.PING, 0, 0, _AFTER_WARNING)
-            self._after("warning", _LINGER_S, self._leave_now)
+            self._after("warning", patience.LINGER_S, self._leave_now)
 
     def drop(self) -> None:
         self._transport.abort()
@@ -195,6 +209,7 @@ class Connection(asyncio.Protocol):
             largest.fail(
                 Status.RESOURCE_EXHAUSTED, "The connection has 2 GiB of messages under way."
             )
+        self._granted_bytes += self._ungranted_bytes
         more, self._ungranted_bytes = WORD.pack(self._ungranted_bytes), 0
         self.outbox.control(frames.WINDOW_UPDATE, 0, 0, more)
 
@@ -221,9 +236,8 @@ class Connection(asyncio.Protocol):
                 self.outbox.control(frames.PING, frames.ACK, 0, payload)
         elif kind == frames.RST_STREAM:
             if (call := self._calls.get(id)) is not None:
-                call.has_request_ended = True
-                call.cancel()
-                self.release(call)
+                self._cancel(call)
+                self._watch.note_reset()
         elif kind == DATA:
             data = memoryview(_unpadded(flags, payload))
             self._on_data(id, flags, data, len(data), len(payload) - len(data))
@@ -253,7 +267,13 @@ class Connection(asyncio.Protocol):
             if self._is_leaving or len(self._calls) >= _MAX_STREAMS:
                 self._reset(id, Reason.REFUSED_STREAM)
                 return
-            self._on_call(self._calls.setdefault(id, GrpcCall(self, id, headers)))
+            self._calls[id] = call = GrpcCall(self, id, headers)
+            if b"grpc-timeout" in headers:
+                call.expire_after(headers[b"grpc-timeout"])
+            if self.outbox.unsent_bytes > MAX_MESSAGE_BYTES:
+                call.end(Status.RESOURCE_EXHAUSTED, "The connection has 2 GiB of answers unread.")
+            if not call.has_ended:
+                self._on_call(call)
         if flags & frames.END_STREAM and id in self._calls:
             self._calls[id].end_request()
 
@@ -272,6 +292,24 @@ class Connection(asyncio.Protocol):
 
     def _reset(self, id: int, reason: Reason) -> None:
         self.outbox.control(frames.RST_STREAM, 0, id, WORD.pack(reason))
+
+    def _cancel(self, call: GrpcCall) -> None:
+        call.has_request_ended = True
+        call.cancel()
+        self.release(call)
+
+    def _check(self) -> None:
+        self._after("check", patience.SILENCE_S, self._check)
+        if self._backlog.is_stuck():
+            self.drop()
+            return
+        for lane in self.outbox.stuck_since(time.monotonic() - patience.UNREAD_S):
+            if (call := self._calls.get(lane.id)) is not None:
+                self._reset(lane.id, Reason.CANCEL)
+                self._cancel(call)
+        self._watch.end_late(self._calls.values(), self._granted_bytes + self._ungranted_bytes)
+        if self._watch.is_idle(bool(self._calls), self._last_id):
+            self.leave()
 
     def _leave_now(self) -> None:
         if not self._is_leaving:
@@ -301,7 +339,7 @@ class Connection(asyncio.Protocol):
 
     def _close(self) -> None:
         """The client closes first if it can: a reset could cost it its last bytes."""
-        self._after("linger", _LINGER_S, self._transport.close)
+        self._after("linger", patience.LINGER_S, self._transport.close)
 
     def _cancel_calls(self) -> None:
         calls, self._calls = self._calls, {}

@@ -1,6 +1,7 @@
 """What a connection sends, as fast as the client's windows allow."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -33,9 +34,13 @@ class Outbox:
         self.frame_bytes = frames.DEFAULT_FRAME_BYTES
         self.is_paused = False
         """The socket is full."""
+        self.unsent_bytes = 0
         self._transport = transport
         self._opening = _NO_TABLE
-        self._held: dict[Lane, None] = {}
+        self._held: dict[Lane, float] = {}
+        """Each with the time when it began to wait, or last moved."""
+        self._sent_at = 0.0
+        """When a part of a held message last went."""
 
     def control(self, kind: int, flags: int, stream: int, payload: bytes = b"") -> None:
         if not self._transport.is_closing():
@@ -63,11 +68,12 @@ class Outbox:
         self._transport.writelines(parts)
         lane.unsent = lane.unsent or deque()
         lane.unsent.extend(filter(len, data))
+        self.unsent_bytes += size
         lane.trailers = trailers
         if self._push(lane):
             self._held.pop(lane, None)
             return True
-        self._held[lane] = None
+        self._held.setdefault(lane, time.monotonic())
         return False
 
     def widen(self, lane: Lane | None, by: int) -> None:
@@ -87,7 +93,16 @@ class Outbox:
                 return
             self._resume(lane)
 
+    def stuck_since(self, moment: float) -> list[Lane]:
+        """One that has a window of its own may only be waiting for its turn."""
+        return [
+            lane
+            for lane, since in self._held.items()
+            if max(since, self._sent_at if lane.window > 0 else 0) <= moment
+        ]
+
     def forget(self, lane: Lane) -> None:
+        self.unsent_bytes -= sum(map(len, lane.unsent or ()))
         self._held.pop(lane, None)
         lane.unsent = lane.on_empty = None
 
@@ -115,6 +130,10 @@ class Outbox:
             parts[0] = HEAD.pack(size << 8 | DATA, 0, lane.id)
             lane.window -= size
             self.window -= size
+            self.unsent_bytes -= size
+            self._sent_at = time.monotonic()
+            if lane in self._held:
+                self._held[lane] = self._sent_at
             if not unsent and lane.trailers is not None:
                 parts.append(self._block(lane, lane.trailers, END_HEADERS | END_STREAM))
             self._transport.writelines(parts)

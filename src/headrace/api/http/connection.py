@@ -8,14 +8,18 @@ from typing import Protocol, cast
 
 import httptools
 
+from headrace.api import patience
 from headrace.api.http.request import HttpRequest, Receive, Scope, Send
 from headrace.api.port import OnChange
 
-# Longer than clients and load balancers keep an idle connection, so that they close it first.
-_KEEP_ALIVE_S = 75
 _MAX_HEAD_BYTES = 1 << 20
 _MAX_UNREAD_BYTES = 1 << 20
-_LINGER_S = 1.0
+_MAX_HEADERS = 1000
+_TOO_LARGE = f"The request's head has more than {_MAX_HEAD_BYTES} bytes, or {_MAX_HEADERS} lines."
+_TOO_SLOW = (
+    f"The request came too slowly: its head has {patience.SILENCE_S:.0f} s, and its body may fall "
+    f"that far behind {patience.SLOWEST_BYTES_PER_S} bytes a second."
+)
 
 Shortcut = Callable[[HttpRequest], None]
 
@@ -41,6 +45,7 @@ class Connection(asyncio.Protocol):
         self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         self._target, self._headers = b"", list[tuple[bytes, bytes]]()
         self._head_bytes = 0
+        """Since the last head or part of a body, so that trailers count too."""
         self._arriving: HttpRequest | None = None
         self._requests: deque[HttpRequest] = deque()
         """Unanswered. Only the first has been started."""
@@ -51,7 +56,8 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._port = (transport.get_extra_info("sockname") or ("", 0))[1]
-        self._timer = asyncio.get_running_loop().call_later(_KEEP_ALIVE_S, self._close_if_idle)
+        self._backlog = patience.Backlog(self.transport)
+        self._check_in(patience.SILENCE_S)
         self._on_change(self, True)
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -67,13 +73,14 @@ class Connection(asyncio.Protocol):
         self.writable.clear()
 
     def resume_writing(self) -> None:
+        self._backlog.note_progress()
         self.writable.set()
 
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
             return
-        if self._arriving is None:
-            self._head_bytes += len(data)
+        self._head_bytes += len(data)
+        earlier = self._arriving
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -82,10 +89,14 @@ class Connection(asyncio.Protocol):
             raise
         except httptools.HttpParserError as error:
             self._refuse(400, f"The request is not valid HTTP/1.1: {error}.")
-        if self._arriving is not None:
-            self._idle_since = time.monotonic()
-        elif self._head_bytes > _MAX_HEAD_BYTES:
-            self._refuse(431, f"The request's head is larger than {_MAX_HEAD_BYTES} bytes.")
+        if self._head_bytes and (
+            self._head_bytes > _MAX_HEAD_BYTES or len(self._headers) > _MAX_HEADERS
+        ):
+            self._refuse(431, _TOO_LARGE)
+        elif self._arriving is not None:
+            earned = self._idle_since + len(data) / patience.SLOWEST_BYTES_PER_S
+            now = time.monotonic()
+            self._idle_since = min(now, earned) if self._arriving is earlier else now
 
     def leave(self) -> None:
         self._is_leaving = True
@@ -112,6 +123,9 @@ class Connection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         if (parser := self._parser) is None or self._arriving is not None:
             return
+        if len(self._headers) > _MAX_HEADERS:
+            self._refuse(431, _TOO_LARGE)
+            return
         self._arriving = request = HttpRequest(
             self, parser.get_method(), self._target, self._headers
         )
@@ -125,6 +139,7 @@ class Connection(asyncio.Protocol):
             self._pause()
 
     def on_body(self, part: bytes) -> None:
+        self._head_bytes = 0
         if (request := self._arriving) is None or request.has_ended:
             return
         request.parts.append(part)
@@ -137,7 +152,7 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self._parser is None or self._parser.should_upgrade():
             return
-        request, self._arriving = self._arriving, None
+        request, self._arriving, self._head_bytes = self._arriving, None, 0
         assert request is not None
         request.is_whole = True
         shortcut, self._shortcut = self._shortcut, None
@@ -145,7 +160,7 @@ class Connection(asyncio.Protocol):
 
     def on_taken(self) -> None:
         if self._is_paused and len(self._requests) <= 1 and not self.transport.is_closing():
-            self._is_paused = False
+            self._is_paused, self._idle_since = False, time.monotonic()
             self.transport.resume_reading()
 
     def on_answered(self, request: HttpRequest) -> None:
@@ -202,14 +217,22 @@ class Connection(asyncio.Protocol):
             return
         self.on_taken()
         self.transport.write_eof()
-        self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(_LINGER_S, self.transport.close)
+        asyncio.get_running_loop().call_later(patience.LINGER_S, self.transport.close)
 
-    def _close_if_idle(self) -> None:
-        """It is idle, too, while a body that we are ready for does not come."""
-        is_busy = self._requests and (self._requests[0].is_whole or self._is_paused)
-        left_s = _KEEP_ALIVE_S - (0 if is_busy else time.monotonic() - self._idle_since)
-        if left_s < 1:
+    def _check(self) -> None:
+        """It goes on after a close, which waits for what is unsent."""
+        if self._backlog.is_stuck():
+            self.drop()
+            return
+        now = time.monotonic()
+        if self._requests and (self._requests[0].is_whole or self._is_paused):
+            self._idle_since = now
+        left_s = self._idle_since + patience.SILENCE_S - now
+        if left_s <= 0 and self._parser is not None and (self._requests or self._head_bytes):
+            self._refuse(408, _TOO_SLOW)
+        elif left_s <= 0:
             self.transport.close()
-        else:
-            self._timer = asyncio.get_running_loop().call_later(left_s, self._close_if_idle)
+        self._check_in(max(left_s, patience.LINGER_S) if left_s > 0 else patience.SILENCE_S)
+
+    def _check_in(self, delay_s: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(delay_s, self._check)

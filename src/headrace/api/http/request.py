@@ -87,7 +87,8 @@ class HttpRequest:
             self.respond(400, b"content-type: text/plain\r\n", [b"The URL is malformed."])
             return
         scope = {
-            **{"type": "http", "asgi": {"version": "3.0", "spec_version": "2.3"}, "scheme": "http"},
+            **{"type": "http", "asgi": {"version": "3.0", "spec_version": "2.3"}},
+            "scheme": "https" if transport.get_extra_info("ssl_object") else "http",
             **{"http_version": "1.0" if self.is_http_10 else "1.1", "root_path": ""},
             **{"method": self.method.decode(), "headers": self.header_list},
             **{"path": unquote(path.decode("latin-1")), "raw_path": path},

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import contextlib
 import json
 import math
 import zlib
@@ -12,11 +13,12 @@ import msgspec
 from headrace.api.compression import WINDOW_BITS, inflate
 from headrace.api.exchange import Exchange, read_body, too_large
 from headrace.api.v2.inference import INLINE_BYTES
-from headrace.core import json_body
+from headrace.core import json_body, json_pieces
 from headrace.core.errors import BodyTooLargeError, InvalidRequestError
 from headrace.core.inference import Buffer
 
 _T = TypeVar("_T")
+_WHAT = "The request's JSON"
 
 
 async def read_plain_body(exchange: Exchange, limit_bytes: int) -> bytes:
@@ -47,28 +49,34 @@ async def compressed(body: bytes, accepted: bytes) -> tuple[bytes, list[tuple[by
     return body, [(b"content-encoding", best)]
 
 
-def decode(text: Buffer, decoder: msgspec.json.Decoder[_T]) -> _T:
-    try:
-        return decoder.decode(text)
-    except (msgspec.MsgspecError, UnicodeError, RecursionError):
-        pass
-    # Python's own parser is slower, but it takes NaN and Infinity.
-    try:
-        document = json.loads(
-            bytes(text).removeprefix(codecs.BOM_UTF8).decode(), parse_float=_finite
-        )
-        msgspec.json.encode(document)
-    except UnicodeError:
-        raise InvalidRequestError("The request's JSON is not valid Unicode.") from None
-    except RecursionError:
-        raise InvalidRequestError("The request's JSON is nested too deeply.") from None
-    except ValueError as error:
-        raise InvalidRequestError(f"The request is not valid JSON: {str(error)[:200]}.") from None
+def decode(data: Buffer, decoder: msgspec.json.Decoder[_T]) -> _T:
+    if len(data) <= json_pieces.PIECE_BYTES:
+        if len(data) > 2 * json_pieces.MAX_DEPTH:
+            json_pieces.check_depth(bytes(data), _WHAT)
+        try:
+            return decoder.decode(data)
+        except (msgspec.MsgspecError, UnicodeError):
+            pass
+    document = json_pieces.parse(bytes(data).removeprefix(codecs.BOM_UTF8), _parse_whole, _WHAT)
     if not isinstance(document, dict):
         raise InvalidRequestError("The request must be a JSON object.")
     shape: Any = decoder.type
     converted: _T = json_body.convert(document, shape)
     return converted
+
+
+def _parse_whole(text: bytes) -> Any:
+    with contextlib.suppress(msgspec.MsgspecError, UnicodeError):
+        return msgspec.json.decode(text)
+    # Python's own parser is slower, but it takes NaN and Infinity.
+    try:
+        document = json.loads(text.decode(), parse_float=_finite)
+        msgspec.json.encode(document)
+    except UnicodeError:
+        raise InvalidRequestError(f"{_WHAT} is not valid Unicode.") from None
+    except ValueError as error:
+        raise InvalidRequestError(f"The request is not valid JSON: {str(error)[:200]}.") from None
+    return document
 
 
 def _finite(number: str) -> float:
