@@ -28,6 +28,7 @@ class Dispatcher:
         self.prefillers: list[Worker] = []
         self.starting: dict[str, str] = {}
         """The engine of each worker that is expected, by its name."""
+        self.shortest_context = 0
         self.router = router
         self._on_first_bind = on_first_bind
         self._split_tokens = split_tokens
@@ -59,7 +60,7 @@ class Dispatcher:
             if not any(worker.is_open for worker in offered):
                 break
             stream = self.queue.pop()
-            if self._place(stream, _able(offered, stream), offered):
+            if self._place(stream, self._able(offered, stream), offered):
                 self._on_first_bind(stream)
             else:
                 passed_over.append(stream)
@@ -70,11 +71,9 @@ class Dispatcher:
     def _resume(self, stream: TokenStream, offered: list[Worker]) -> bool:
         engine = bound_engine(stream)
         engines = {*self.starting.values(), *(w.engine for w in self.workers if not w.draining)}
-        fitting = _able(offered, stream)
-        if engine in engines:
-            fitting = [worker for worker in fitting if worker.engine == engine]
+        fitting = self._able(offered, stream, engine if engine in engines else None)
         if handover := stream.handover:
-            fitting = [each for each in fitting if each.kv_format == handover.kv_format] or fitting
+            fitting = [each for each in fitting if each.fetches(handover.kv_format)] or fitting
         if stream.losses < LOSSES_BEFORE_TRIAL:
             return self._place(stream, fitting, offered)
         if not fitting:
@@ -88,6 +87,20 @@ class Dispatcher:
         self._bind(stream, Choice(worker))
         worker.on_trial = stream
         return True
+
+    def _able(
+        self, offered: list[Worker], stream: TokenStream, engine: str | None = None
+    ) -> list[Worker]:
+        if not (stream.needs or engine or stream.reach > self.shortest_context):
+            return offered
+
+        def suits(worker: Worker) -> bool:
+            return worker.supports(stream) and engine in (None, worker.engine)
+
+        # A worker with a shorter context may have joined since the stream was admitted.
+        contexts = [each.context for each in self.workers if suits(each) and not each.draining]
+        context = min(stream.reach, max(contexts, default=0))
+        return [worker for worker in offered if suits(worker) and worker.context >= context]
 
     def _place(self, stream: TokenStream, fitting: list[Worker], offered: list[Worker]) -> bool:
         """Binds the stream, or takes the worker that it waits for out of `offered`."""
@@ -136,7 +149,3 @@ class Dispatcher:
         stream.awaited, stream.was_bound = None, True
         choice.worker.take(stream, submit, choice.cached_tokens)
         self.router.stream_bound(choice.worker, stream)
-
-
-def _able(workers: list[Worker], stream: TokenStream) -> list[Worker]:
-    return [worker for worker in workers if worker.supports(stream)] if stream.needs else workers

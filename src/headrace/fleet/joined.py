@@ -10,7 +10,7 @@ from headrace_engines.contract.launch import Role
 
 log = logging.getLogger(__name__)
 
-NO_WORKER = "The model has no worker: none has joined, or all have left."
+NO_WORKER = "The model has no worker: none has joined and loaded it, or all have left."
 
 
 class JoinedReplica(Replica):

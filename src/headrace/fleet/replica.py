@@ -9,6 +9,7 @@ from typing import Literal
 
 from headrace.core.errors import OperatorError
 from headrace.fleet.scheduler import FleetScheduler
+from headrace.fleet.split import unpaired
 from headrace.fleet.worker import Worker
 from headrace.telemetry.metrics import ModelMetrics
 from headrace.workers.connection import WorkerConnection
@@ -20,6 +21,10 @@ log = logging.getLogger(__name__)
 State = Literal["starting", "ready", "draining", "drained", "failing", "lost"]
 
 _STALL_CHECKS = 8
+_UNPAIRED = (
+    "%s: worker %s gets no prompts until another has the role decode, and the same engine, dtype "
+    "and ranks"
+)
 
 
 @dataclass(frozen=True)
@@ -122,6 +127,9 @@ class Replica(abc.ABC):
         self.worker = worker
         self._watching = asyncio.create_task(self._kill_if_stalled(worker))
         self._end_first_start(None)
+        if self._scheduler.is_settled:
+            for idle in unpaired(self._scheduler.workers):
+                log.warning(_UNPAIRED, self._around.model, idle.name)
 
         def on_step(step: Step) -> None:
             self._scheduler.on_step(worker, step)

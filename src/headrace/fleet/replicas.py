@@ -22,6 +22,11 @@ from headrace.workers.process import WorkerPlan
 from headrace_engines.contract.launch import Role
 
 
+def worker_kind(engine: str, role: Role) -> str:
+    """A worker's name is this and a number."""
+    return f"{engine}-prefill" if role == "prefill" else engine
+
+
 @dataclass(frozen=True, eq=False)
 class Slot:
     """Room for a worker of the server's own."""
@@ -82,7 +87,7 @@ class Replicas:
                 self._launch(slot, alone=only_first)
 
     def new_name(self, engine: str, role: Role) -> str:
-        kind = f"{engine}-prefill" if role == "prefill" else engine
+        kind = worker_kind(engine, role)
         return f"{kind}-{next(self._numbers[kind])}"
 
     async def wait_until_ready(self) -> None:

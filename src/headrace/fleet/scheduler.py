@@ -72,6 +72,11 @@ class FleetScheduler:
         return any(not worker.draining for worker in self._dispatcher.workers)
 
     @property
+    def is_settled(self) -> bool:
+        """Some worker answers, and no other that will is expected."""
+        return self.is_ready and not self._dispatcher.starting
+
+    @property
     def longest_wait_s(self) -> float:
         """Of the streams now in the queue."""
         now = self.clock()
@@ -142,6 +147,9 @@ class FleetScheduler:
         """Says that a worker of this name and engine is starting, or with None that none is."""
         if engine is None:
             self._dispatcher.starting.pop(name, None)
+            if workers := self._dispatcher.workers:
+                self.description = min(workers, key=lambda each: each.context).link.description
+                self._dispatcher.shortest_context = self.description.max_model_len
             self._end_unsupported()
             self._dispatch()
         else:
@@ -154,8 +162,6 @@ class FleetScheduler:
         self._router.worker_joined(worker)
         if not worker.is_prefiller:
             self._abilities.note(worker)
-            descriptions = (each.link.description for each in self._dispatcher.workers)
-            self.description = min(descriptions, key=lambda each: each.max_model_len)
         if self.is_ready:
             self._refusal = None
         self.expect(name, None)
@@ -242,7 +248,10 @@ class FleetScheduler:
 
     def _open(self, submit: Submit, service: Service, arrived_at: float) -> TokenStream:
         submit.stream_id, submit.priority = next(self._stream_ids), service.priority
-        return TokenStream(submit, self._queue.join(service.tenant), arrived_at, self.clock())
+        stream = TokenStream(submit, self._queue.join(service.tenant), arrived_at, self.clock())
+        wanted = stream.prompt_tokens + submit.sampling.max_tokens
+        stream.reach = min(wanted, self._dispatcher.shortest_context)
+        return stream
 
     def _follow(self, stream: TokenStream, leader: TokenStream) -> TokenStream:
         if isinstance(leader.ending, RequestError):

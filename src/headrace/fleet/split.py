@@ -21,15 +21,24 @@ def prefillers_for(
     """Those that could spare the decode worker this prompt. None if it is to compute it itself."""
     if stream.was_bound or stream.prompt_tokens - decoder.cached_tokens < split_tokens:
         return []
-    if not decoder.worker.can_fetch_kv or not _NEVER_SPLIT.isdisjoint(stream.needs):
+    if not _NEVER_SPLIT.isdisjoint(stream.needs):
         return []
     return [
         worker
         for worker in prefillers
         if not worker.draining
-        and worker.kv_format == decoder.worker.kv_format
+        and decoder.worker.fetches(worker.kv_format)
         and worker.supports(stream)
-        and stream.prompt_tokens < worker.link.description.max_model_len
+        and stream.prompt_tokens < worker.context
+    ]
+
+
+def unpaired(workers: list[Worker]) -> list[Worker]:
+    """The prefill workers whose blocks none of the others can fetch."""
+    return [
+        prefiller
+        for prefiller in workers
+        if prefiller.is_prefiller and not any(each.fetches(prefiller.kv_format) for each in workers)
     ]
 
 
@@ -43,7 +52,7 @@ def prefill_submit(stream: TokenStream) -> Submit:
 def decode_submit(stream: TokenStream, worker: Worker) -> Submit | None:
     """None if the stream has no handover that this worker can use. One is good for one submit."""
     handover = stream.handover
-    if handover is None or not worker.can_fetch_kv or handover.kv_format != worker.kv_format:
+    if handover is None or not worker.fetches(handover.kv_format):
         return None
     submit = Submit()
     submit.CopyFrom(stream.submit)

@@ -46,6 +46,8 @@ class TokenStream:
         self.queued_at = queued_at
         self.last_token_at: float | None = None
         self.prompt_tokens = len(submit.prompt_token_ids)
+        self.reach = 0
+        """The context that it may fill."""
         self.cached_tokens = 0
         self.token_ids: list[int] = []
         self.logprobs: list[TokenLogprobs] = []

@@ -36,13 +36,14 @@ class Worker:
         self.name = name
         self.link = link
         self.engine = description.engine
+        self.context = description.max_model_len
         self.block_size = description.block_size
         self.total_blocks = description.total_blocks
         self.can_resume = engine_pb2.FEATURE_RESUME in description.features
         self.has_prefix_cache = engine_pb2.FEATURE_CACHE_EVENTS in description.features
         self.features = frozenset(description.features)
         self.is_prefiller = description.role == engine_pb2.ROLE_PREFILL
-        self.can_fetch_kv = description.role == engine_pb2.ROLE_DECODE
+        self._is_decoder = description.role == engine_pb2.ROLE_DECODE
         self.kv_format = description.kv_format
         self.adapters: OrderedDict[str, None] = OrderedDict()
         """The digests of those that it was last asked for, and so has at hand."""
@@ -79,6 +80,9 @@ class Worker:
 
     def supports(self, stream: TokenStream) -> bool:
         return self.features.issuperset(stream.needs)
+
+    def fetches(self, kv_format: str) -> bool:
+        return self._is_decoder and kv_format == self.kv_format
 
     def has_room_for(self, stream: TokenStream) -> bool:
         if not self.streams:

@@ -64,6 +64,30 @@ def test_a_sampled_stream_waits_for_its_own_engine_and_a_greedy_one_does_not():
     assert not embedded.link.submits[-1].generated_token_ids, "another engine must replay"
 
 
+def test_a_stream_moves_to_a_worker_whose_context_it_fits():
+    fleet = Fleet(max_model_len=1000)
+    stream = fleet.ask([1] * 200)
+    fleet.start("short", max_model_len=250)
+    long = fleet.start("long", max_model_len=1000, max_num_seqs=1)
+    fleet.set_draining(stream.worker, True)
+    fleet.ask()
+    busy = fleet.ask()
+    assert busy.worker is long
+
+    fleet.detach(stream.worker)
+    assert stream.worker is None
+    fleet.finish(busy)
+    assert stream.worker is long
+
+
+def test_the_context_grows_back_once_a_shorter_worker_has_left_for_good():
+    fleet = Fleet(max_model_len=1000)
+    fleet.lose(fleet.start("short", max_model_len=250))
+    assert fleet.description.max_model_len == 250
+    fleet.expect("short", None)
+    assert fleet.description.max_model_len == 1000
+
+
 def test_with_one_worker_streams_wait_for_its_restart_ahead_of_the_queue():
     fleet = Fleet(max_num_seqs=1)
     bound, urgent = fleet.ask(), fleet.ask(priority=-1)

@@ -1,8 +1,13 @@
 """Prefill and decode workers, on simulated links."""
 
+import asyncio
+
 import pytest
 
 from headrace.core.errors import UnavailableError
+from headrace.fleet.joined import JoinedReplica
+from headrace.fleet.replica import Surroundings
+from headrace.workers.connection import WorkerConnection
 from headrace_engines.contract import engine_pb2 as pb
 from tests.server.fleet.simulated import BLOCK, USUAL, Fleet, text
 
@@ -59,6 +64,26 @@ def test_short_and_cached_prompts_stay_local():
 def test_a_prefill_worker_that_does_not_fit_is_not_used(other):
     fleet, decode, _ = split_fleet(**other)
     assert fleet.ask(LONG).worker is decode
+
+
+@pytest.mark.parametrize(
+    ("role", "kv_format", "warnings"),
+    [(pb.ROLE_DECODE, "a", 0), (pb.ROLE_DECODE, "b", 1), (pb.ROLE_UNSPECIFIED, "a", 1)],
+)
+def test_the_log_tells_of_a_prefill_worker_that_nobody_can_fetch_from(
+    role, kv_format, warnings, caplog
+):
+    fleet = Fleet(role=role, kv_format=kv_format)
+    description = pb.Description(**USUAL | SPLITTING, role=pb.ROLE_PREFILL)
+
+    async def join():
+        around = Surroundings("model", fleet, fleet.metrics, print, 100)
+        replica = JoinedReplica("prefill", "embedded", "prefill", around)
+        replica._attach(WorkerConnection(description))
+        await replica.stop()
+
+    asyncio.run(join())
+    assert caplog.text.count("worker prefill gets no prompts") == warnings
 
 
 @pytest.mark.parametrize("mishap", ["lost", "failed"])
