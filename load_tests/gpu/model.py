@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from headrace_engines.contract.embedded_options import parse_options
 from headrace_engines.contract.launch import WorkerSpec
 from headrace_engines.contract.shards import Shape
 from headrace_engines.contract.sizing import BLOCK_SIZE, Sizes
@@ -13,7 +14,6 @@ from headrace_engines.embedded.assembly import build_engine
 from headrace_engines.embedded.engine import EmbeddedEngine
 from headrace_engines.embedded.gpu.device import HostDevice
 from headrace_engines.embedded.gpu.runner import GpuRunner
-from headrace_engines.embedded.options import parse_options
 from headrace_engines.embedded.parallel.shard import Shard
 
 LLAMA_8B = Shape(32, 32, 8, 128, 4096, 14336, 128256, tied_embeddings=False)

@@ -3,11 +3,11 @@
 import pytest
 import torch
 
+from headrace_engines.contract.embedded_options import parse_options
 from headrace_engines.contract.launch import StartError
 from headrace_engines.embedded.draws import Draw
 from headrace_engines.embedded.gpu import passes, rehearsing, runner
 from headrace_engines.embedded.gpu.kernels import Twinned, attention
-from headrace_engines.embedded.options import parse_options
 from headrace_engines.embedded.runner import Chunk
 from tests.engines.driver import Driver, submit
 from tests.gpu.models import ANSWER_TOKENS, OPTIONS, answers, prompts, save_adapter
@@ -32,6 +32,19 @@ def driver(llama):
     return Driver(llama[0], **OPTIONS)
 
 
+@pytest.fixture
+def eager_rows(monkeypatch):
+    """The size of each pass from now on that is not a graph's replay."""
+    rows, on_device = [], passes.Passes._on_device
+
+    def note(self, batch, *arguments):
+        rows.append(len(batch.tokens))
+        return on_device(self, batch, *arguments)
+
+    monkeypatch.setattr(passes.Passes, "_on_device", note)
+    return rows
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_batch_gets_transformers_greedy_tokens(family, tmp_path):
     model = save_tiny_model(tmp_path, family, **FAMILIES[family])
@@ -49,28 +62,30 @@ def test_the_kernels_alone_give_those_tokens_too(llama, monkeypatch):
     assert driver.generate(batch, 2) == answers(llama[1], batch, 2)
 
 
-def test_graphs_give_what_eager_passes_give_as_the_batch_shrinks(llama, driver, monkeypatch):
+def test_graphs_give_what_eager_passes_give_as_the_batch_shrinks(
+    llama, driver, eager_rows, monkeypatch
+):
     submits = [
         submit(i, prompt, 3 + 2 * i, temperature=1, seed=i, top_logprobs=0)
         for i, prompt in enumerate(prompts(3, 4, 5, 6, 7, 8, 9))
     ]
-    eager_rows = []
-    on_device = passes.Passes._on_device
-
-    def note(self, batch, *arguments):
-        eager_rows.append(len(batch.tokens))
-        return on_device(self, batch, *arguments)
 
     def logprobs(driver):
         return [each.logprobs[0].logprob for i in range(7) for each in driver.deltas[i]]
 
-    monkeypatch.setattr(passes.Passes, "_on_device", note)
     graphed = driver.run(*submits)
     assert len(eager_rows) == 2, "only the prompts' passes are not graphs"
     monkeypatch.setattr(passes.Passes, "capture", lambda *_: None)
     eager = Driver(llama[0], **OPTIONS)
     assert eager.run(*submits) == graphed
     assert logprobs(driver) == pytest.approx(logprobs(eager), abs=1e-4)
+
+
+def test_the_largest_pass_is_tried_beside_the_graphs_although_no_context_holds_it(
+    llama, eager_rows
+):
+    Driver(llama[0], **OPTIONS, max_model_len=12)
+    assert eager_rows == [8, 4, 2, 1, OPTIONS["max_num_batched_tokens"]]
 
 
 def test_preempted_streams_and_cached_prefixes_change_no_token(llama):

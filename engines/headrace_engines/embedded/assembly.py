@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from ..contract import CONTRACT_VERSION
 from ..contract import engine_pb2 as pb
+from ..contract.embedded_options import Options, refuse_split
 from ..contract.launch import StartError, WorkerSpec
 from ..contract.sizing import Sizes
 from .adapters import Adapters
 from .blocks import BlockPool
 from .engine import EmbeddedEngine, Parts
 from .inbox import Inbox
-from .options import Options
 from .preparation import Preparation
 from .runner import BLOCK_SIZE, AdapterHolder, BlockMover, DeviceRunner, MediaReader, Runner
 from .scheduler import Limits, Scheduler
@@ -101,6 +101,5 @@ def _grammars(spec: WorkerSpec, vocab_size: int) -> "Grammars | None":
 def _mover(runner: Runner | DeviceRunner, options: Options) -> BlockMover:
     if not (runner.facts.kv_format and runner.facts.paged and isinstance(runner, BlockMover)):
         raise StartError("prefill cannot be split off, as this model's state is not in KV blocks")
-    if not options.enable_prefix_caching:
-        raise StartError("prefill cannot be split off with enable_prefix_caching set to false")
+    refuse_split(options)
     return runner

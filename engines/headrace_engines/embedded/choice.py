@@ -9,13 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..contract.embedded_options import Options, parse_options
 from ..contract.launch import Progress, StartError
 from .gpu import choose_device, rehearsing
 from .native import NotTunedError
 from .native.checkpoint import Checkpoint
 from .native.config import read_config
 from .native.runner import NativeRunner
-from .options import Options, parse_options
 from .parallel.shard import Shard
 from .runner import DeviceRunner, Runner
 

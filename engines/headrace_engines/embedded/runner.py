@@ -7,7 +7,7 @@ if a device is still at work on an earlier one.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,6 @@ could be drawn, any token will do."""
 MAX_SCORED_ROWS = 256
 """A pass has at most this many rows of logits for prompt logprobs, beside one for each sequence."""
 
-Dtype = Literal["float32", "bfloat16", "float16"]
 Logits = NDArray[np.float32]
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from ..contract.embedded_options import Options
 from ..contract.launch import Progress, WorkerSpec
 from ..contract.machine import available_memory_bytes, usable_cores
 from ..contract.sizing import Demand, Sizes, cpu_room, gpu_room, plan_sizes
 from .assembly import build_engine
 from .choice import build_runner, collective_of, settle_options
 from .engine import EmbeddedEngine
-from .options import Options
 from .parallel.followers import Followers
 from .parallel.runner import ParallelDeviceRunner, ParallelRunner
 from .runner import DeviceRunner, Runner

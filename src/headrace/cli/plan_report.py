@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from headrace.fleet.replicas import worker_kind
 from headrace.repository.placement.capacity import cache_sizes
 from headrace.repository.placement.footprint import count_of
 from headrace.repository.placement.needs import places_itself
@@ -33,13 +34,17 @@ def report(machine: Machine, placed: _Placed, stream_tokens: int) -> list[str]:
         if isinstance(source, TensorSource):
             lines += [f"{title}: {_instances_text(machine, placements)}", ""]
             continue
+        if not placements:
+            next(sizes)
+            lines += [f"{title}: no workers of its own", ""]
+            continue
         numbers: Counter[str] = Counter()
         rows = [[*_HEADS, f"streams of {stream_tokens:,}"]]
         for each, size in zip(placements, next(sizes), strict=True):
             assert each.need.group is not None
-            engine, role = each.need.group.engine, each.need.group.role
-            name = f"{engine}-{numbers[engine]}" + f" ({role})" * (role != "both")
-            numbers[engine] += 1
+            kind = worker_kind(each.need.group.engine, each.need.group.role)
+            name = f"{kind}-{numbers[kind]}"
+            numbers[kind] += 1
             rows.append(
                 [name, *_place_cells(machine, each), *_size_cells(each, size, stream_tokens)]
             )

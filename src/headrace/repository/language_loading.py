@@ -19,6 +19,7 @@ from headrace.repository.identity import identity_of
 from headrace.repository.language_model import LanguageModel
 from headrace.repository.loading import folders_of, in_background, local_plans
 from headrace.repository.placement.allocator import Allocator
+from headrace.repository.placement.needs import refuse_bounds
 from headrace.repository.ray.replica import ray_slots
 from headrace.repository.served import LoadSettings
 from headrace.repository.source import ModelSource, WorkerGroup
@@ -90,12 +91,7 @@ def _has_own_workers(source: ModelSource) -> bool:
 
 
 def _check_counts(source: ModelSource, *, can_be_joined: bool) -> None:
-    first = source.groups[0]
-    if first.max_replicas is not None and not 0 < _count_of(first) <= first.max_replicas:
-        raise OperatorError(
-            f"to scale up to {first.max_replicas} replicas, it must start with 1 to that many, "
-            f"not {_count_of(first)}"
-        )
+    refuse_bounds(source.groups[0])
     if not (
         can_be_joined or any(_count_of(each) and each.role != "prefill" for each in source.groups)
     ):

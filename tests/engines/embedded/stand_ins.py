@@ -6,11 +6,11 @@ from collections import deque
 
 import numpy as np
 
+from headrace_engines.contract.embedded_options import parse_options
 from headrace_engines.contract.launch import WorkerSpec
 from headrace_engines.contract.refusal import RefusedError
 from headrace_engines.contract.sizing import Sizes
 from headrace_engines.embedded.assembly import build_engine
-from headrace_engines.embedded.options import parse_options
 from headrace_engines.embedded.runner import (
     BLOCK_SIZE,
     JUST_DRAWN,

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from headrace_engines.contract.embedded_options import parse_options
 from headrace_engines.contract.launch import StartError, WorkerSpec
 from headrace_engines.contract.sizing import Demand, Sizes, cpu_room, gpu_room, plan_sizes
 from headrace_engines.embedded import choice, start
 from headrace_engines.embedded.native import NotTunedError, abi, library
-from headrace_engines.embedded.options import parse_options
 from tests.engines.driver import Driver
 from tests.tiny_models import save_tiny_model
 

@@ -7,7 +7,7 @@ import torch
 
 from headrace.repository.placement.capacity import cache_sizes
 from headrace.repository.placement.planner import Model, plan
-from headrace.repository.source import ModelSource, WorkerGroup
+from headrace.repository.source import Instances, ModelSource, WorkerGroup
 from headrace.repository.worker_plans import worker_plans
 from headrace.workers.hardware import Gpu, Machine
 from headrace_engines.contract.sizing import GPU_WORKING_BYTES
@@ -91,6 +91,25 @@ def test_a_described_machine_is_planned_from_config_json_alone(tmp_path):
     assert first[3:5] == ["0.9", "141.1 GB"]
     assert int(first[6].replace(",", "")) == pytest.approx(tokens, rel=1e-3)
     assert int(first[8]) == tokens // 2048
+
+
+def test_workers_have_the_names_that_the_server_gives_them(tmp_path):
+    flags = "--machine=4x80G", "--tensor-parallel-size=2", "--prefill-replicas=1"
+    printed = run_headrace("plan", write_config(tmp_path, LLAMA_70B), *flags).stdout
+    assert re.findall(r"embedded\S+", printed) == ["embedded-0", "embedded-prefill-0"]
+
+
+@pytest.mark.parametrize(
+    ("group", "cause"),
+    [
+        (WorkerGroup("vllm", {}, (Instances(3),), max_replicas=2), "1 to that many, not 3"),
+        (WorkerGroup("embedded", {"enable_prefix_caching": False}, role="decode"), "split off"),
+    ],
+)
+def test_what_serve_would_refuse_is_not_planned(tmp_path, group, cause):
+    source = ModelSource("large", write_config(tmp_path, LLAMA_70B), (group,), None)
+    (outcome,) = plan(Machine({}, 1 << 40), [Model.of(source)])
+    assert cause in str(outcome)
 
 
 def test_a_repository_is_planned_whole_and_a_refusal_fails_it(tmp_path):

@@ -196,6 +196,8 @@ def test_no_gpu_is_promised_more_than_it_has_and_no_worker_less_than_it_needs(co
         (1, Instances(), {SHARE: 0.1}, f"gives it 8.6 GB of GPU 0; it would fit with no {SHARE}$"),
         (1, Instances(2, "gpu"), {SHARE: 0.9}, "0.9 takes 77.3 GB, but GPU 0 has 8.6 GB free"),
         (2, Instances(), {"engine": "embedded", "pipeline_parallel_size": 2}, f"use {TP}"),
+        (1, Instances(), {"engine": "embedded", "device": "gpu"}, "one of auto, cpu, cuda"),
+        (0, Instances(), {"engine": "embedded", "max_num_seq": 4}, "did you mean 'max_num_seqs'"),
         (1, Instances(), {"engine": "embedded", "max_model_len": 9000}, "only 8192 positions"),
         (
             1,

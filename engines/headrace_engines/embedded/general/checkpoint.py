@@ -17,8 +17,8 @@ from transformers import (
     PreTrainedConfig,
 )
 
+from headrace_engines.contract.embedded_options import Dtype
 from headrace_engines.contract.launch import StartError
-from headrace_engines.embedded.runner import Dtype
 
 # Models with ALiBi or a recurrent state name no limit. Most were trained on this many tokens.
 UNSTATED_POSITIONS = 2048

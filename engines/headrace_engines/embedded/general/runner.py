@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from transformers.utils.logging import disable_progress_bar
 
+from headrace_engines.contract.embedded_options import Dtype
 from headrace_engines.contract.launch import StartError
 from headrace_engines.contract.refusal import RefusedError
 from headrace_engines.embedded.block_bytes import read_blocks, write_blocks
@@ -22,7 +23,6 @@ from headrace_engines.embedded.general.unpaged import UnpagedPasses
 from headrace_engines.embedded.runner import (
     BLOCK_SIZE,
     Chunk,
-    Dtype,
     Expanded,
     Logits,
     ModelFacts,

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...contract.embedded_options import Options
 from ...contract.launch import StartError
 from ..draws import Draw, Drawn, Edits
 from ..lora import read_adapter
 from ..native.checkpoint import Checkpoint
 from ..native.config import read_config
 from ..native.tensors import LlamaTensors
-from ..options import Options
 from ..parallel.collective import Collective
 from ..parallel.shard import Shard
 from ..runner import BLOCK_SIZE, MAX_SCORED_ROWS, Chunk, ModelFacts, Progress
@@ -75,18 +75,19 @@ class GpuRunner:
     ) -> None:
         try:
             self._build(blocks, max_batch_tokens, max_model_len, progress)
-            progress("compiling kernels", None)
-            self._warm_up(max_batch_tokens, max_model_len)
-            # A full collection over torch's objects would stall every stream for dozens of steps.
             gc.collect()
-            gc.freeze()
             sizes = graph_sizes(min(self._options.max_num_seqs, max_batch_tokens))
             self._passes.capture(sizes, self.facts.vocab_size, progress)
+            # Last, so that it runs in the memory that the graphs have left, as a request will.
+            progress("compiling kernels", None)
+            self._warm_up(max_batch_tokens, max_model_len)
         except torch.OutOfMemoryError as error:
             raise StartError(
                 f"the {self._device.name} ran out of memory: lower gpu_memory_utilization, "
                 "max_num_batched_tokens or max_num_seqs"
             ) from error
+        # A full collection over torch's objects would stall every stream for dozens of steps.
+        gc.freeze()
 
     def launch(self, chunks: Sequence[Chunk]) -> None:
         self._logits = self._passes.launch(chunks)
@@ -147,10 +148,15 @@ class GpuRunner:
 
         Too little memory shows here too. All of it goes to block 0, which nobody holds yet.
         """
-        count = min(rows, max_model_len)
-        kept = min(count, self._options.max_num_seqs + MAX_SCORED_ROWS)
-        self.launch([Chunk(0, [0] * count, 0, [0] * -(-count // BLOCK_SIZE), kept)])
+        streams, chunks, kept = self._options.max_num_seqs, [], 0
+        for first in range(0, rows, max_model_len)[:streams]:
+            count = min(rows - first, max_model_len)
+            wanted = min(count, streams + MAX_SCORED_ROWS - kept)
+            chunks.append(Chunk(first, [0] * count, 0, [0] * -(-count // BLOCK_SIZE), wanted))
+            kept += wanted
+        self.launch(chunks)
         for edits in (None, Edits()):
             self.draw([Draw(edits=edits, top_logprobs=0)] * kept)
             self.collect()
-        self.forget(0)
+        for chunk in chunks:
+            self.forget(chunk.sequence_id)

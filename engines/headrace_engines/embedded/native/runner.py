@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from ...contract.embedded_options import Dtype
 from ..block_bytes import read_blocks, write_blocks
 from ..lora import read_adapter
 from ..parallel.shard import Shard
-from ..runner import BLOCK_SIZE, Chunk, Dtype, Logits, ModelFacts, Progress
+from ..runner import BLOCK_SIZE, Chunk, Logits, ModelFacts, Progress
 from . import NotTunedError
 from .abi import Storage
 from .adapters import PackedAdapter

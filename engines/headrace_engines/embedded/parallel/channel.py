@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ...contract.embedded_options import Options
 from ..draws import Draw, Edits, Sampler
-from ..options import Options
 from ..runner import Chunk
 
 # Nothing but these is ever built from a message. A tuple arrives as a list.

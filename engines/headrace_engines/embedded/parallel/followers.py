@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ...contract.embedded_options import Options
 from ...contract.launch import StartError
-from ..options import Options
 from .channel import Channel, encode, first_hung_up
 
 LOSS_SHOWS_WITHIN_S = 1

@@ -15,6 +15,7 @@ from headrace.repository.tensor_instances import has_gpu_build, instances_of, wi
 from headrace.repository.tensor_layout import TensorSource
 from headrace.workers.hardware import Machine
 from headrace_backends.contract.kinds import BACKENDS
+from headrace_engines.contract.embedded_options import parse_options, refuse_split
 from headrace_engines.contract.launch import StartError
 from headrace_engines.contract.shards import rank_counts, rank_fault
 from headrace_engines.contract.sizing import Room, plan_sizes
@@ -69,6 +70,8 @@ def language_needs(source: ModelSource, outline: Outline, machine: Machine) -> l
     """Raises OperatorError."""
     needs = []
     for group in source.groups:
+        refuse_bounds(group)
+        _refuse_options(group)
         _refuse_ranks(group, outline)
         why_cpu = _why_on_cpu(group, outline, machine)
         footprint = footprint_of(group, outline, on_gpu=why_cpu is None)
@@ -96,19 +99,36 @@ def places_itself(options: Mapping[str, object]) -> bool:
     return hosts > 1 or options.get("distributed_executor_backend") == "ray"
 
 
+def refuse_bounds(group: WorkerGroup) -> None:
+    count = sum(each.count for each in group.instances)
+    if group.max_replicas is not None and not 0 < count <= group.max_replicas:
+        raise OperatorError(
+            f"to scale up to {group.max_replicas} replicas, it must start with 1 to that many, "
+            f"not {count}"
+        )
+
+
 def _at_most(group: WorkerGroup) -> tuple[Instances, ...]:
     """The workers that it may grow to have their places from the start."""
-    if group.max_replicas is None or not any(each.count for each in group.instances):
+    if group.max_replicas is None:
         return group.instances
     named = dict.fromkeys(gpu for each in group.instances for gpu in each.gpus)
     return (Instances(group.max_replicas, gpus=tuple(named)),)
 
 
+def _refuse_options(group: WorkerGroup) -> None:
+    """The other engines judge their own."""
+    if group.engine != EMBEDDED:
+        return
+    try:
+        options = parse_options(group.options)
+        if group.role != "both":
+            refuse_split(options)
+    except StartError as error:
+        raise OperatorError(str(error)) from None
+
+
 def _refuse_ranks(group: WorkerGroup, outline: Outline) -> None:
-    if group.engine == EMBEDDED and (count_of(group.options, "pipeline_parallel_size") or 1) > 1:
-        raise OperatorError(
-            "the embedded engine has no pipeline_parallel_size: use tensor_parallel_size, or vLLM"
-        )
     ranks, shape = count_of(group.options, "tensor_parallel_size") or 1, outline.shape
     if shape is None or ranks == 1 or group.options.keys() & _OTHER_HEADS:
         return

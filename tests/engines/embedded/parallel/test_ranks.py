@@ -4,11 +4,11 @@ import numpy as np
 import psutil
 import pytest
 
+from headrace_engines.contract.embedded_options import parse_options
 from headrace_engines.contract.launch import StartError, WorkerSpec
 from headrace_engines.contract.refusal import RefusedError
 from headrace_engines.embedded.assembly import build_engine
 from headrace_engines.embedded.native.runner import NativeRunner
-from headrace_engines.embedded.options import parse_options
 from headrace_engines.embedded.parallel.collective import Collective
 from headrace_engines.embedded.parallel.shard import Shard
 from headrace_engines.embedded.runner import Chunk

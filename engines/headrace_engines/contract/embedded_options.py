@@ -1,4 +1,7 @@
-"""The keys of model.json that the embedded engine takes. They are vLLM's, but for `num_threads`."""
+"""The keys of model.json that the embedded engine takes. They are vLLM's, but for `num_threads`.
+
+The server refuses by them too, before anything is downloaded.
+"""
 
 import difflib
 import json
@@ -6,13 +9,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Literal, TypeVar
 
-from ..contract.launch import StartError
-from ..contract.sizing import GPU_MEMORY_UTILIZATION, default_max_num_seqs
-from .runner import Dtype
+from .launch import StartError
+from .sizing import GPU_MEMORY_UTILIZATION, default_max_num_seqs
 
 _T = TypeVar("_T")
 
 Device = Literal["cpu", "cuda"]
+Dtype = Literal["float32", "bfloat16", "float16"]
 
 _DTYPES: dict[str, Dtype | None] = {
     "auto": None,
@@ -100,6 +103,11 @@ def parse_options(given: Mapping[str, object], *, on_gpu: bool = False) -> Optio
         max_lora_rank=_count(given, "max_lora_rank", _MAX_LORA_RANK)
         or (16 if on_gpu else _MAX_LORA_RANK),
     )
+
+
+def refuse_split(options: Options) -> None:
+    if not options.enable_prefix_caching:
+        raise StartError("prefill cannot be split off with enable_prefix_caching set to false")
 
 
 def _choice(given: Mapping[str, object], name: str, choices: Mapping[str, _T | None]) -> _T | None:
