@@ -5,7 +5,6 @@ make vLLM read whatever is there now. So they travel with their age, and a check
 prompt. Whatever fails either test is dropped, and the prompt is computed.
 """
 
-import ipaddress
 import json
 import os
 import struct
@@ -16,6 +15,7 @@ from typing import Any
 from . import engine_pb2 as pb
 from .block_hash import block_hash, root_hash_of
 from .launch import StartError, WorkerSpec
+from .peers import is_loopback
 
 ROLES = {"both": pb.ROLE_UNSPECIFIED, "prefill": pb.ROLE_PREFILL, "decode": pb.ROLE_DECODE}
 HELD_S = 30
@@ -51,16 +51,9 @@ def prepare_network(spec: WorkerSpec, option: str) -> None:
         raise StartError(
             f"this engine sends KV blocks without TLS; set {option} to say that it may"
         )
-    if _is_loopback(spec.peer_host):
+    if is_loopback(spec.peer_host):
         # It would listen on every interface. Between hosts it must choose, for it may find RDMA.
         os.environ.setdefault("UCX_NET_DEVICES", "lo")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _checksum(submit: pb.Submit, body: bytes) -> bytes:

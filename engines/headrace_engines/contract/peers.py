@@ -1,5 +1,6 @@
 """How workers reach each other, for KV blocks."""
 
+import ipaddress
 from pathlib import Path
 
 import grpc
@@ -13,6 +14,13 @@ PEER_NAME = "headrace-worker"
 
 def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def listen_to_peers(server: grpc.Server, spec: WorkerSpec) -> str:

@@ -94,7 +94,9 @@ class ClusterFlags(JoinFlags):
 
         # A mere folder of that name is found too, as a package with no origin.
         if not all(getattr(find_spec(name), "origin", None) for name in ("ray", "cryptography")):
-            raise OperatorError("--ray-address needs Ray: pip install 'headrace[ray]'")
+            raise OperatorError(
+                "--ray-address needs Ray: in Headrace's folder, run pip install '.[ray]'"
+            )
         if address != "auto":
             Address.parse(address, "--ray-address")
         if self.join_tls_cert and not self.join_tls_ca:

@@ -194,6 +194,7 @@ def test_joined_workers_follow_reloads_and_new_versions(
         ("worker --join=localhost", WITH_SECRET, "is not HOST:PORT"),
         ("worker --join=localhost:1 --join-tls-ca=/nowhere", WITH_SECRET, "cannot use"),
         ("worker --join=localhost:1 --replicas=2", WITH_SECRET, "one replica"),
+        ("worker --join=localhost:1 --peer-host=0.0.0.0", WITH_SECRET, "no address that another"),
     ],
 )
 def test_flags_that_cannot_work_are_refused(tiny_checkpoint, arguments, env, cause):

@@ -137,7 +137,7 @@ def test_a_cluster_that_cannot_be_used_is_refused(ray, network, tiny_checkpoint,
 def test_without_ray_the_extra_is_named(tiny_checkpoint):
     command = sys.executable, "-c", WITHOUT_RAY, "serve", tiny_checkpoint, "--ray-address=auto"
     ended = subprocess.run(command, env=environment(), capture_output=True, text=True, check=False)
-    assert "pip install 'headrace[ray]'" in ended.stderr
+    assert "pip install '.[ray]'" in ended.stderr
 
 
 def test_replicas_on_ray_follow_the_load_and_end_with_a_killed_server(ray, start_tiny):

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import logging
 import os
 import socket
@@ -23,6 +22,7 @@ from headrace.repository.ray.bundles import Resources
 from headrace.repository.ray.messages import Cancel, Nodes, Order, Setup, Trouble, line_of
 from headrace.workers.join.settings import Address
 from headrace.workers.restarts import STABLE_AFTER_S, restart_delay_s
+from headrace_engines.contract.peers import is_loopback
 
 _LOOK_S = 1.0
 _CONNECT_TIMEOUT_S = 5.0
@@ -71,7 +71,7 @@ class _Driver:
         own_host = node_address()
         setup.join_host = setup.join_host or own_host
         is_alone = all(node["NodeManagerAddress"] == own_host for node in _live_nodes())
-        if _is_loopback(setup.join_host) and not is_alone:
+        if is_loopback(setup.join_host) and not is_alone:
             raise OperatorError(
                 "workers on the Ray cluster's other nodes cannot reach this server's loopback: "
                 f"add --join-host {own_host}"
@@ -128,12 +128,6 @@ def _live_nodes() -> list[dict[str, Any]]:
 
 def _resources_of(node: dict[str, Any]) -> Resources:
     return Resources(*(int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU")))
-
-
-def _is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def _read_commands(loop: asyncio.AbstractEventLoop, queue: asyncio.Queue[Order | Cancel]) -> None:

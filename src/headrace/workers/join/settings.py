@@ -11,6 +11,7 @@ from headrace.workers.process import WorkerPlan
 from headrace_engines.contract.peers import host_and_port
 
 _SHORTEST_SECRET = 16
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
 
 
 class Address(NamedTuple):
@@ -99,6 +100,11 @@ class JoinSettings:
             raise OperatorError(
                 f"joining needs a --join-secret of {_SHORTEST_SECRET} characters or more, best "
                 "given as HEADRACE_JOIN_SECRET: `openssl rand -hex 16` makes one"
+            )
+        if self.peer_host in _EVERY_ADDRESS:
+            raise OperatorError(
+                f"--peer-host {quoted(self.peer_host)} is no address that another host can dial: "
+                "give one of this host's own"
             )
 
     def applied_to(self, plan: WorkerPlan) -> WorkerPlan:
