@@ -54,7 +54,7 @@ def test_llama_8b_compiles_for_sm_90_without_spills_and_before_the_first_request
         assert kernel["shared_bytes"] <= SMALLEST_SHARED_BYTES, kernel
         assert kernel["widest_load_bytes"] == 16 or kernel["name"] == "_edit_row", kernel
     attention = [kernel for kernel in report["kernels"] if kernel["name"] == "_attend_tile"]
-    assert [each["matrix_instruction"] for each in attention] == ["wgmma", "mma.sync", "mma.sync"]
+    assert [each["matrix_instruction"] for each in attention] == ["mma.sync", "mma.sync", "wgmma"]
 
 
 def test_without_triton_a_gpu_is_refused_by_naming_the_extra_and_auto_takes_the_cpu(monkeypatch):
