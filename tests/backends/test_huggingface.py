@@ -188,3 +188,15 @@ def test_a_sentence_transformer_is_served_by_its_name(start_server):
     for text, got in zip(TEXTS, np.reshape(output["data"], (2, 384)), strict=True):
         want = model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0)
         assert_close(got, want / want.norm())
+
+
+def test_pickled_weights_are_read_only_when_they_are_allowed(tmp_path):
+    tiny = Tiny(tmp_path, "BertModel")
+    torch.save(tiny.model.state_dict(), pickled := io.BytesIO())
+    files = tiny.files | {"pytorch_model.bin": pickled.getvalue()}
+    del files["model.safetensors"]
+    with pytest.raises(Exception, match="weights are pickled"):
+        open_backend(tmp_path, "", files)
+    backend = open_backend(tmp_path, parameters(allow_pickle="true"), files)
+    (embedding,) = backend(text=column(TEXTS[:1])).values()
+    assert_close(embedding, tiny(TEXTS[:1]).last_hidden_state.mean(1))

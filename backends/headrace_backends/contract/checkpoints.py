@@ -8,6 +8,12 @@ from typing import Any, Literal
 
 Head = Literal["none", "text classifier", "image classifier", "language model", "other"]
 
+ALLOW_PICKLE = "allow_pickle"
+NEEDS_ALLOW_PICKLE = (
+    "its weights are pickled, and reading a pickle can run code: convert them to safetensors, "
+    f"or set the model's {ALLOW_PICKLE} (--allow-pickle)"
+)
+
 _HEADS: dict[str, Head] = {
     "ForSequenceClassification": "text classifier",
     "ForImageClassification(WithTeacher)?": "image classifier",

@@ -138,7 +138,10 @@ BACKENDS = {
         "huggingface",
         extra="huggingface",
         imports=("transformers",),
-        parameters=("pooling", "normalize", "max_length", "dtype", "trust_remote_code"),
+        parameters=(
+            *("pooling", "normalize", "max_length", "dtype"),
+            *("trust_remote_code", "allow_pickle"),
+        ),
         gpu_builds=_TORCH_FOR_GPUS,
     ),
 }

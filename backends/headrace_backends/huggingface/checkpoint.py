@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from ..contract.checkpoints import architecture_of, head_of
+from ..contract.checkpoints import ALLOW_PICKLE, NEEDS_ALLOW_PICKLE, architecture_of, head_of
 from ..interface import ModelError, ModelSpec
 
 _LOADERS = {
@@ -34,6 +34,7 @@ class Checkpoint:
             "local_files_only": True,
             "trust_remote_code": spec.switch("trust_remote_code", False),
         }
+        self._allows_pickle = spec.switch(ALLOW_PICKLE, False)
         settings = self.settings("config.json")
         if (head := head_of(settings)) == "other":
             raise ModelError(
@@ -44,9 +45,14 @@ class Checkpoint:
             raise ModelError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}")
         if spec.kind == "GPU" and not torch.cuda.is_available():
             raise ModelError("this PyTorch finds no GPU: install its CUDA build, or use KIND_CPU")
+        self.check_weights(self.folder)
         torch.set_num_threads(spec.threads)
         model, report = getattr(transformers, _LOADERS.get(head, "AutoModel")).from_pretrained(
-            self.folder, dtype=dtype, output_loading_info=True, **self.options
+            self.folder,
+            dtype=dtype,
+            use_safetensors=None if self._allows_pickle else True,
+            output_loading_info=True,
+            **self.options,
         )
         self.classifies = head in _LOADERS
         self.takes_images = model.main_input_name == "pixel_values"
@@ -61,6 +67,13 @@ class Checkpoint:
         self.config = model.config
         self.sentence_settings = self.settings("config_sentence_transformers.json")
         self.model = model.to(f"cuda:{spec.gpu}" if spec.kind == "GPU" else "cpu").eval()
+
+    def check_weights(self, folder: Path) -> None:
+        is_pickled = any(folder.glob("pytorch_model*.bin")) and not any(
+            folder.glob("model*.safetensors")
+        )
+        if is_pickled and not self._allows_pickle:
+            raise ModelError(f"{folder}: {NEEDS_ALLOW_PICKLE}")
 
     def settings(self, name: str) -> Any:
         """Of one of its JSON files. One that it lacks is empty."""

@@ -43,6 +43,8 @@ class Embedder:
             raise ModelError(
                 f"modules.json has {others[0]}, but only {', '.join(_MODULES)} are supported"
             )
+        if strays := [path for _, path in modules if path[:1] == "/" or ".." in path.split("/")]:
+            raise ModelError(f"modules.json names {strays[0]!r}, which is outside its folder")
         folder = dict(modules).get("Pooling")
         settings = {} if folder is None else checkpoint.settings(f"{folder}/config.json")
         self._includes_prompt = settings.get("include_prompt", True)
@@ -88,6 +90,7 @@ def _dense(checkpoint: Checkpoint, path: str) -> _Step:
     names = {settings.get(f"module_{side}_name") for side in ("input", "output")}
     if names - {None, "sentence_embedding"}:
         raise ModelError(f"{folder} does not act on the pooled embedding, as only such a Dense may")
+    checkpoint.check_weights(folder)
     if (folder / "model.safetensors").exists():
         stored = load_file(folder / "model.safetensors")
     elif (folder / "pytorch_model.bin").exists():

@@ -1,4 +1,4 @@
-"""Keeps one instance of a tensor model behind its scheduler, replacing it when it dies."""
+"""Keeps one instance of a tensor model behind its scheduler, replacing it if it dies or hangs."""
 
 import asyncio
 import dataclasses
@@ -13,6 +13,7 @@ from headrace.batching.policy import BatchPolicy
 from headrace.batching.rate_limiter import Claim
 from headrace.batching.scheduler import BatchScheduler
 from headrace.batching.warmup import Sample, warm_up
+from headrace.batching.watchdog import Patience, Watchdog
 from headrace.core.errors import OperatorError
 from headrace.core.signature import Signature
 from headrace.telemetry.custom_metrics import CustomMetrics
@@ -46,6 +47,9 @@ class Settled:
 class OwnCalls(Protocol):
     """Those that an instance makes to other models."""
 
+    @property
+    def is_waiting(self) -> bool: ...
+
     def take(self, message: list[Any], payload: memoryview) -> None: ...
 
     def close(self) -> None: ...
@@ -66,6 +70,7 @@ class InstancePlan:
     own_calls: Callable[[Instance], OwnCalls]
     claim: Claim | None
     is_background: bool
+    patience: Patience
 
 
 class InstanceSupervisor:
@@ -79,12 +84,20 @@ class InstanceSupervisor:
         self._replies: asyncio.Queue[list[Any]] = asyncio.Queue()
         self._task: asyncio.Task[None] | None = None
         self._own_calls: OwnCalls | None = None
+        self._watchdog = Watchdog(plan.patience)
         self._is_serving = False
 
     async def start(self) -> None:
         """A first worker that cannot start is not tried again: its error is raised here."""
-        began = time.monotonic()
-        settled = await self._bring_up()
+        began, load_s = time.monotonic(), self._plan.patience.load_s
+        try:
+            async with asyncio.timeout(load_s):
+                settled = await self._bring_up()
+        except TimeoutError:
+            raise OperatorError(
+                f"it was not ready in {load_s:g} s: if it needs longer, "
+                "set load_timeout_secs in its serving.toml"
+            ) from None
         timeout_s = _START_SLACK * (time.monotonic() - began) + _START_GRACE_S
         self._task = asyncio.create_task(self._keep_up(settled, timeout_s))
 
@@ -110,12 +123,31 @@ class InstanceSupervisor:
         while True:
             began, instance = time.monotonic(), self._instance
             assert instance is not None
-            await instance.worker.lost.wait()
-            ending = await self._take_down("The model's process ended while it ran this request.")
+            ending = await self._watch(instance)
             log.error("%s %s; starting another", self._plan.title, ending)
             is_proven = instance.has_answered or time.monotonic() - began >= STABLE_AFTER_S
             recent_failures = 0 if is_proven else recent_failures + 1
             await self._restart(settled, recent_failures, start_timeout_s)
+
+    async def _watch(self, instance: Instance) -> str:
+        """Takes it down when it has died or hangs, and says which."""
+        own_calls = self._own_calls
+        assert own_calls is not None
+        losing = asyncio.create_task(instance.worker.lost.wait())
+        hanging = asyncio.create_task(
+            self._watchdog.wait_for_hang(instance, lambda: own_calls.is_waiting)
+        )
+        try:
+            await asyncio.wait([losing, hanging], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            losing.cancel()
+            hanging.cancel()
+        if instance.worker.lost.is_set():
+            return await self._take_down("The model's process ended while it ran this request.")
+        silence = f"gave no response for {self._plan.patience.stall_s:g} s"
+        self._is_serving = False
+        await self._take_down(f"The model {silence}, so its process was ended.")
+        return f"{silence} (stall_timeout_secs in serving.toml sets that)"
 
     async def _restart(self, settled: Settled, recent_failures: int, timeout_s: float) -> None:
         failed_starts = 0
@@ -201,9 +233,12 @@ class InstanceSupervisor:
     def _take(self, message: list[Any], payload: memoryview) -> None:
         kind, plan = message[0], self._plan
         if kind == "results":
+            if message[1]:
+                self._watchdog.has_news = True
             if self._scheduler is not None and self._instance is not None:
                 self._scheduler.on_results(self._instance, message, payload)
         elif kind in ("call", "drop", "control"):
+            self._watchdog.has_news = True
             if self._own_calls is not None:
                 self._own_calls.take(message, payload)
         elif kind == "again":

@@ -8,6 +8,8 @@ from headrace.cli.flags import flag, size_flag
 if TYPE_CHECKING:
     from headrace.fleet.settings import FleetSettings
 
+_LLM_STALL_S = 120
+
 
 @dataclass(frozen=True)
 class FleetFlags:
@@ -25,9 +27,9 @@ class FleetFlags:
         int, size_flag("split-prefill-tokens", "Uncached tokens that earn a prefill worker.")
     ] = 256
     stall_timeout_secs: Annotated[
-        int,
+        int | None,
         flag("stall-timeout-secs", "A busy worker with no progress is replaced.", min=1, max=10**9),
-    ] = 120
+    ] = None
     scale_down_secs: Annotated[
         float, flag("scale-down-secs", "A spare replica is kept this long.", min=0, max=10**9)
     ] = 300
@@ -39,8 +41,9 @@ class FleetFlags:
         return FleetSettings(
             self.router,
             self.max_queue_size,
-            self.stall_timeout_secs,
+            self.stall_timeout_secs or _LLM_STALL_S,
             None if deadline_ms is None else deadline_ms / 1000,
             self.split_prefill_tokens,
             self.scale_down_secs,
+            self.stall_timeout_secs,
         )

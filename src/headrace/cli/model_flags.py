@@ -25,7 +25,7 @@ _ENGINE_OPTIONS = (
     *("dtype", "quantization", "max_model_len", "max_num_seqs", "max_num_batched_tokens"),
     *("kv_cache_memory_bytes", "enable_prefix_caching", "num_threads", "trust_remote_code"),
     *("tensor_parallel_size", "pipeline_parallel_size", "device", "gpu_memory_utilization"),
-    *("enable_lora", "max_loras", "max_lora_rank"),
+    *("enable_lora", "max_loras", "max_lora_rank", "allow_pickle"),
 )
 _TEXT_OPTIONS = ("revision", "chat_template", "tokenizer", "tool_call_parser", "reasoning_parser")
 _FOR_ONE_MODEL = {
@@ -93,6 +93,9 @@ class ModelFlags:
     )
     trust_remote_code: Annotated[
         bool | None, flag("trust-remote-code", "Run the model's own Python.", switch=True)
+    ] = None
+    allow_pickle: Annotated[
+        bool | None, flag("allow-pickle", "Read pickled weights, which can run code.", switch=True)
     ] = None
     tensor_parallel_size: Annotated[
         int | None, flag("tensor-parallel-size", "Ranks that share each layer.", min=1)

@@ -23,3 +23,5 @@ class FleetSettings:
     """A prompt with this many uncached tokens goes to a prefill worker, if there is one."""
 
     scale_down_s: float
+    tensor_stall_timeout_s: float | None = None
+    """None leaves tensor models their own default, which is far longer."""

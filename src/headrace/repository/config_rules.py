@@ -66,7 +66,7 @@ def faults_of_tensor_model(config: ModelConfig, *, is_complete: bool) -> Faults:
             for part, fault in _tensor_faults(tensor, is_complete):
                 yield (side, at, part), f"{side} {quoted(tensor.name)}: {fault}"
     for field, file in _files(config):
-        if "\0" in file or file.startswith("/") or ".." in PurePosixPath(file).parts:
+        if leaves_folder(file):
             yield field, f"{quoted(file)} is outside the model's folder: move the file into it"
     if config.instance_group and all(group.passive for group in config.instance_group):
         yield ("instance_group",), "every instance is passive, so none would answer"
@@ -81,6 +81,10 @@ def faults_of_tensor_model(config: ModelConfig, *, is_complete: bool) -> Faults:
         if not config.input and not config.output:
             yield (), "the model has no input and no output: list them in config.pbtxt"
         yield from _ragged_faults(config)
+
+
+def leaves_folder(path: str) -> bool:
+    return "\0" in path or path.startswith(("/", "~/")) or ".." in PurePosixPath(path).parts
 
 
 def _tensor_faults(

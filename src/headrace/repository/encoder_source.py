@@ -23,6 +23,7 @@ _PARAMETERS = {
     "dtype": "dtype",
     "max_model_len": "max_length",
     "trust_remote_code": "trust_remote_code",
+    "allow_pickle": "allow_pickle",
 }
 
 
@@ -31,8 +32,9 @@ async def settled(source: Source, progress: Progress) -> Source:
     if isinstance(source, ModelSource) and source.may_be_encoder:
         source = await outlined(source)
     if isinstance(source, TensorSource) and source.hub_model is not None:
-        with_code = "trust_remote_code" in source.config_file.config.parameters
-        needs = Needs((SAFETENSORS, TORCH_WEIGHTS), with_code, is_encoder=True)
+        parameters = source.config_file.config.parameters
+        formats = (SAFETENSORS, TORCH_WEIGHTS) if "allow_pickle" in parameters else (SAFETENSORS,)
+        needs = Needs(formats, "trust_remote_code" in parameters, is_encoder=True)
         checkpoint = await folder_of(source.hub_model, progress, needs)
         return dataclasses.replace(source, file=checkpoint, hub_model=None)
     return source

@@ -15,7 +15,14 @@ from huggingface_hub.errors import (
 )
 
 from headrace.core.errors import OperatorError
-from headrace.repository.hub_cache import INDEX_SUFFIX, MODULES, Needs, cached_snapshot, shard_names
+from headrace.repository.hub_cache import (
+    INDEX_SUFFIX,
+    MODULES,
+    TORCH_WEIGHTS,
+    Needs,
+    cached_snapshot,
+    shard_names,
+)
 from headrace.repository.source import HubModel
 from headrace.text.conversion import VOCABULARY_PATTERNS
 from headrace_engines.contract.launch import Progress
@@ -73,6 +80,10 @@ def _download(model: HubModel, progress: Progress, needs: Needs) -> Path:
     forms = [form for form in needs.weights if {form, form + INDEX_SUFFIX} & listed]
     if needs.weights and not (forms and "config.json" in listed):
         wanted = " or ".join(needs.weights)
+        if not forms and {TORCH_WEIGHTS, TORCH_WEIGHTS + INDEX_SUFFIX} & listed:
+            wanted += (
+                ", only pickled weights: those need --allow-pickle, and for an LLM another --engine"
+            )
         raise OperatorError(f"{model.name} on the hub has no config.json with {wanted}")
     if not (small := small_files(listed, with_code=needs.with_code)):
         raise OperatorError(f"{model.name} on the hub has no tokenizer")

@@ -1,5 +1,6 @@
 """Reads a model repository in Triton's layout: MODEL/config.pbtxt and MODEL/VERSION/..."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -7,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from headrace.core.errors import OperatorError, quoted
-from headrace.repository import config_rules
+from headrace.core.protos.model_config_pb2 import ModelConfig
+from headrace.repository import config_rules, request_rules
 from headrace.repository.backend_choice import ENSEMBLE, backend_of
 from headrace.repository.language_layout import read_language_version
 from headrace.repository.model_config import ConfigFile
@@ -92,7 +94,13 @@ def is_version(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 19 and name == str(int(name))
 
 
-def read_model(folder: Path, config_name: str = "", override: ConfigFile | None = None) -> Reading:
+def read_model(
+    folder: Path,
+    config_name: str = "",
+    override: ConfigFile | None = None,
+    *,
+    is_upload: bool = False,
+) -> Reading:
     """`config_name` prefers configs/NAME.pbtxt, where the model has one."""
     reading = Reading()
     try:
@@ -102,13 +110,33 @@ def read_model(folder: Path, config_name: str = "", override: ConfigFile | None 
             )
         named = folder / "configs" / f"{config_name}.pbtxt"
         path = named if config_name and named.exists() else folder / "config.pbtxt"
-        _read_versions(folder, override or ConfigFile.read(path), reading)
+        if override is None:
+            _read_versions(folder, ConfigFile.read(path), reading)
+        else:
+            _read_requested(folder, override, None if is_upload else path, reading)
     except OperatorError as error:
         reading.faults.append(str(error))
     except OSError as error:
         reading.faults.append(f"cannot read {error.filename}: {error.strerror}")
     reading.faults = list(dict.fromkeys(reading.faults))
     return reading
+
+
+def _read_requested(
+    folder: Path, given: ConfigFile, own_path: Path | None, reading: Reading
+) -> None:
+    """An upload has no configuration that is the operator's own."""
+    own = ConfigFile(ModelConfig(), "")
+    if own_path is not None:
+        with contextlib.suppress(OperatorError):
+            own = ConfigFile.read(own_path)
+    request_rules.check_override(given.config, own.config)
+    for version in _chosen_versions(folder, given):
+        if own_path is None:
+            request_rules.check_upload(version, backend_of(given, version))
+        else:
+            request_rules.check_code(given, own, version, backend_of(given, version))
+    _read_versions(folder, given, reading)
 
 
 def _read_versions(folder: Path, file: ConfigFile, reading: Reading) -> None:

@@ -17,9 +17,10 @@ from headrace.repository.hub_cache import (
     cached_checkpoint,
     cached_snapshot,
 )
+from headrace.repository.pickles import check_weights, may_unpickle
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.placement.outline import outline_of
-from headrace.repository.source import EMBEDDED, HubModel, ModelSource
+from headrace.repository.source import HubModel, ModelSource
 from headrace.repository.worker_plans import interpreter_of, worker_plans
 from headrace.workers.process import WorkerPlan
 from headrace_engines.contract.launch import Progress
@@ -44,9 +45,11 @@ async def local_plans(
     await fetch_outline(source.location)
     with allocator.holding(source, one_replica=one_replica) as placements:
         with_code = any(group.options.get("trust_remote_code") is True for group in source.groups)
-        is_embedded = any(group.engine == EMBEDDED for group in source.groups)
-        formats = (SAFETENSORS,) if is_embedded else (SAFETENSORS, TORCH_WEIGHTS)
+        takes_pickles = all(map(may_unpickle, source.groups))
+        formats = (SAFETENSORS, TORCH_WEIGHTS) if takes_pickles else (SAFETENSORS,)
         folders = await folders_of(source, progress, Needs(formats, with_code))
+        for group in source.groups:
+            check_weights(group, folders[0])
         plans = worker_plans(allocator.look(), placements, *folders, memory_share, interpreters)
         yield *folders, plans
 

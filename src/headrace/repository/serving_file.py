@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from headrace.batching.watchdog import Patience
 from headrace.core.errors import OperatorError
 from headrace.core.settings_file import read_text
 from headrace.repository.source import MAX_REPLICAS, Instances, WorkerGroup, with_prefill_workers
@@ -15,6 +16,9 @@ from headrace.workers.environments import engine_named
 
 # What makes workers of different engines one model.
 _SHARED_OPTIONS = ("dtype", "max_model_len", "trust_remote_code")
+
+
+_Seconds = Annotated[float, msgspec.Meta(gt=0, le=10**9)]
 
 
 class _ExtraWorkers(msgspec.Struct, forbid_unknown_fields=True):
@@ -28,6 +32,8 @@ class _ExtraWorkers(msgspec.Struct, forbid_unknown_fields=True):
 class _Serving(msgspec.Struct, forbid_unknown_fields=True):
     python: str | None = None
     background: bool = False
+    stall_timeout_secs: _Seconds | None = None
+    load_timeout_secs: _Seconds | None = None
     own_workers: bool = True
     max_replicas: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)] | None = None
     extra_workers: list[_ExtraWorkers] = []
@@ -39,6 +45,8 @@ def worker_groups(
     """The model's own workers, and those that the file adds, if there is one."""
     if (serving := _read(path)).background:
         raise OperatorError(f"{path}: background is for tensor models: remove it")
+    if serving.stall_timeout_secs or serving.load_timeout_secs:
+        raise OperatorError(f"{path}: timeouts are for tensor models: use --stall-timeout-secs")
     own = WorkerGroup(
         engine,
         options,
@@ -80,6 +88,16 @@ def own_interpreter(path: Path) -> str | None:
 
 def is_background(path: Path) -> bool:
     return _read(path).background
+
+
+def patience_of(path: Path, stall_s: float | None) -> Patience:
+    """`stall_s` is the server's, if the operator has given one."""
+    serving = _read(path)
+    return Patience(
+        serving.stall_timeout_secs or stall_s or Patience.stall_s,
+        serving.load_timeout_secs or Patience.load_s,
+        counts_quiet_streams=serving.stall_timeout_secs is not None,
+    )
 
 
 def _read(path: Path) -> _Serving:

@@ -42,7 +42,8 @@ class Store:
         if len(folders) > 1:
             places = " and ".join(map(str, folders))
             return Reading(faults=[f"{places} have the same name: rename or remove one"])
-        return read_model(folders[0], self._config_name, override)
+        is_upload = folders[0].parent not in self._repositories
+        return read_model(folders[0], self._config_name, override, is_upload=is_upload)
 
     def without_paths(self, message: str) -> str:
         """For a client: paths start at the model's folder."""

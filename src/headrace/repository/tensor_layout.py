@@ -14,7 +14,8 @@ from headrace.repository.serving_file import own_interpreter
 from headrace.repository.source import HubModel
 from headrace_backends.contract.kinds import kind_of
 
-_ENVIRONMENT = "EXECUTION_ENV_PATH"
+ENVIRONMENT = "EXECUTION_ENV_PATH"
+MODEL_DIRECTORY = "$$TRITON_MODEL_DIRECTORY"
 
 
 @dataclass(frozen=True)
@@ -103,13 +104,13 @@ def _read_labels(path: Path) -> list[str]:
 
 
 def _environment(file: ConfigFile, folder: Path) -> Path | None:
-    if _ENVIRONMENT not in file.config.parameters:
+    if ENVIRONMENT not in file.config.parameters:
         return None
-    given = file.config.parameters[_ENVIRONMENT].string_value
-    path = given.replace("$$TRITON_MODEL_DIRECTORY", str(folder))
+    given = file.config.parameters[ENVIRONMENT].string_value
+    path = given.replace(MODEL_DIRECTORY, str(folder))
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         raise OperatorError(
-            f"{file.where('parameters', _ENVIRONMENT)}: there is no environment at {path!r}: "
+            f"{file.where('parameters', ENVIRONMENT)}: there is no environment at {path!r}: "
             "put it there, or remove the parameter to use the server's own Python"
         )
     return Path(path).absolute()

@@ -23,7 +23,7 @@ from headrace.repository.config_rules import faults_of_tensor_model
 from headrace.repository.neighbours import Neighbours
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.served import LoadSettings
-from headrace.repository.serving_file import is_background
+from headrace.repository.serving_file import is_background, patience_of
 from headrace.repository.tensor_instances import instances_of, with_defaults
 from headrace.repository.tensor_layout import TensorSource
 from headrace.telemetry.inference import InferStats, Timing
@@ -90,6 +90,9 @@ class TensorModel:
         self._is_background = is_background(source.folder / "serving.toml")
         self._cache = neighbours.cache if self.config.response_cache.enable else None
         self._claims: dict[int, Claim] = {}
+        self._patience = patience_of(
+            source.folder / "serving.toml", settings.fleet.tensor_stall_timeout_s
+        )
 
     @property
     def is_ready(self) -> bool:
@@ -179,6 +182,7 @@ class TensorModel:
             partial(NestedCalls, shared.models, shared.loader, shared.waits, self),
             self._claims.get(place),
             self._is_background,
+            self._patience,
         )
 
     def _settle_for(self, place: int, completed: dict[str, Any]) -> Settled:

@@ -10,6 +10,7 @@ from headrace.repository.source import WorkerGroup
 from headrace.workers.environments import interpreter_for
 from headrace.workers.hardware import Machine
 from headrace.workers.process import WorkerPlan
+from headrace_backends.contract.checkpoints import ALLOW_PICKLE
 from headrace_engines.contract.sizing import GPU_WORKING_BYTES
 
 _TENSORRT_LIMITS = {"free_gpu_memory_fraction", "max_gpu_total_bytes", "max_tokens"}
@@ -34,11 +35,12 @@ def worker_plans(
         group = each.need.group
         assert group is not None
         sees_all = not machine.gpus or places_itself(group.options)
+        options = {name: value for name, value in group.options.items() if name != ALLOW_PICKLE}
         plans.append(
             WorkerPlan(
                 group.engine,
                 checkpoint,
-                {**group.options, **_memory_options(machine, each, group)},
+                {**options, **_memory_options(machine, each, group)},
                 memory_share / len(placements),
                 interpreter_of(group, interpreters),
                 each.cores,

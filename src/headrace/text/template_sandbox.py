@@ -65,7 +65,7 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
             _check(count * _size(repeated))
         return super().call_binop(context, operator, left, right)
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         _step()
         if (name := getattr(function, "__name__", None)) in _WATCHED:
             owner = getattr(getattr(function, "__wrapped__", function), "__self__", None)

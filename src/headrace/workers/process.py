@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from headrace.core.errors import OperatorError, quoted
-from headrace.workers.environments import ENGINES, SERVER_KEYS, lend_engines
+from headrace.workers.environments import ENGINES, lend_engines, without_secrets
 from headrace.workers.restarts import how_it_ended
 from headrace_engines.contract.launch import Progress, Role, Status, WorkerSpec, scratch_folder
 
@@ -28,7 +28,6 @@ _MAX_SOCKET_PATH_BYTES = 103
 _LONGEST_SOCKET_NAME = "x" * 36
 _EXIT_GRACE_S = 3.0
 _LOOK_S = 0.1
-_SECRETS = (*SERVER_KEYS, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -188,7 +187,7 @@ async def lines_of(pipe: IO[bytes]) -> AsyncGenerator[bytes, None]:
 
 
 def _environment(plan: WorkerPlan) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if name not in _SECRETS}
+    environment = without_secrets()
     if plan.gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(plan.gpus)
     return environment

@@ -128,11 +128,14 @@ def test_a_tokenizer_from_the_hub_comes_without_weights(start_tiny, hub):
     assert not [path for path in hub.requests if "safetensors" in path]
 
 
-def test_torch_weights_are_fetched_only_for_an_engine_that_reads_them(hub):
+def test_torch_weights_are_fetched_only_when_allowed_and_for_an_engine_that_reads_them(hub):
     for name in (SHARD, "model.safetensors.index.json", "pytorch_model.bin.index.json"):
         del hub.files[name]
     assert "with model.safetensors" in run_headrace("serve", NAME, env=hub.env).stderr
-    run_headrace("serve", NAME, "--engine=vllm", "--engine-python=vllm=false", env=hub.env)
+    on_vllm = "serve", NAME, "--engine=vllm", "--engine-python=vllm=false"
+    assert "--allow-pickle" in run_headrace(*on_vllm, env=hub.env).stderr
+    assert not any(path.endswith("pytorch_model.bin") for path in hub.requests)
+    run_headrace(*on_vllm, "--allow-pickle", env=hub.env)
     assert any(path.endswith("pytorch_model.bin") for path in hub.requests)
 
 

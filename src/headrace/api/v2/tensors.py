@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -33,6 +33,8 @@ _MAX_ELEMENTS = 1 << 56
 # From here a float32 rounds to BF16's infinity.
 _BF16_LIMIT = float.fromhex("0x1.ffp127")
 _LENGTH = struct.Struct("<I")
+# A call into C holds the GIL to its end, so long lists go through it in slices.
+_SLICE = 1 << 16
 
 
 def count_elements(name: str, datatype: str, shape: Shape) -> int:
@@ -71,21 +73,30 @@ def from_values(name: str, datatype: str, shape: Shape, values: Sequence[Any]) -
     values = flattened(name, values)
     if len(values) != count:
         raise _fault(name, f"must have {count} values, for shape {list(shape)}; got {len(values)}")
+    parts: list[bytes] = []
     try:
-        if set(map(type, values)) <= _TYPES[datatype]:
-            return Tensor(name, datatype, shape, _packed(datatype, values))
+        for some in _slices(values) if count > _SLICE else (values,):
+            if not set(map(type, some)) <= _TYPES[datatype]:
+                break
+            parts.append(_packed(datatype, some))
+        else:
+            return Tensor(name, datatype, shape, b"".join(parts))
     except (struct.error, OverflowError, UnicodeError):
         pass
-    at = next(at for at, value in enumerate(values) if not _fits(datatype, value))
+    at = next(at for at in range(len(parts) * _SLICE, count) if not _fits(datatype, values[at]))
     shown = "a list" if isinstance(values[at], list) else json.dumps(values[at])[:40]
     raise _fault(name, f"is {datatype}, which cannot hold {shown}, the value at index {at}")
 
 
 def flattened(name: str, values: Sequence[Any]) -> Sequence[Any]:
     while values and isinstance(values[0], list):
-        if set(map(type, values)) != {list} or len(set(map(len, values))) > 1:
-            raise _fault(name, "has nested lists of unequal lengths")
-        values = list(itertools.chain.from_iterable(values))
+        width = len(values[0])
+        flat: list[Any] = []
+        for rows in _slices(values, _SLICE // (width + 1) + 1):
+            if set(map(type, rows)) != {list} or set(map(len, rows)) != {width}:
+                raise _fault(name, "has nested lists of unequal lengths")
+            flat += itertools.chain.from_iterable(rows)
+        values = flat
     return values
 
 
@@ -114,6 +125,10 @@ def to_json(tensor: Tensor, *, bare_if_one: bool = False) -> object:
         # msgspec would write null. Triton's clients read NaN and Infinity.
         return msgspec.Raw(json.dumps(shown, separators=(",", ":")))
     return shown
+
+
+def _slices(values: Sequence[Any], size: int = _SLICE) -> Iterator[Sequence[Any]]:
+    return (values[at : at + size] for at in range(0, len(values), size))
 
 
 def _packed(datatype: str, values: Sequence[Any]) -> bytes:

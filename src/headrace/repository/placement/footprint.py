@@ -20,6 +20,7 @@ _FOLLOWED = {
     *(*_SIZES, UTILIZATION, "dtype", "device", "max_num_batched_tokens", "enable_prefix_caching"),
     *("enforce_eager", "trust_remote_code", "disable_log_requests", "enable_chunked_prefill"),
     *("enable_lora", "max_loras", "max_cpu_loras", "max_lora_rank", "block_size", "seed"),
+    "allow_pickle",
 }
 # A checkpoint may hold layers that are not loaded, such as those for speculation.
 _SURELY_LOADED = 0.9

@@ -2,6 +2,7 @@ import base64
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +64,19 @@ def test_memory_that_has_shrunk_fails_only_its_request(v2, region):
     with pytest.raises(InferenceServerException, match="must have 16 bytes"):
         infer(v2.triton_http, tritonclient.http)
     assert v2.triton_http.is_server_ready()
+
+
+def test_a_region_that_is_unregistered_while_in_use_fails_only_its_request(v2, region, gate):
+    tensor = tritonclient.grpc.InferInput("INPUT0", [4], "FP32").set_shared_memory("r", 16)
+    output = tritonclient.grpc.InferRequestedOutput("OUTPUT0")
+    output.set_shared_memory("r", 16, 16)
+    with ThreadPoolExecutor() as threads:
+        answer = threads.submit(v2.triton_grpc.infer, "gated", [tensor], outputs=[output])
+        execution = gate.arrival()
+        v2.triton_grpc.unregister_system_shared_memory("r")
+        execution.release()
+        assert "has been unregistered" in answer.exception().message()
+    assert region.read_bytes() == VALUES + bytes(16)
 
 
 def test_only_a_clients_own_memory_can_be_registered(v2, region, tmp_path):

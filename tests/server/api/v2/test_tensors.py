@@ -82,3 +82,12 @@ def test_the_last_open_axis_takes_the_elements():
     assert shape_for("x", 0, (-1,)) == (0,)
     with pytest.raises(InvalidRequestError, match=r"shape \[-1, 4\]; got 6"):
         shape_for("x", 6, (-1, 4))
+
+
+def test_a_long_list_is_packed_whole_and_its_stray_value_is_found():
+    rows = [[n, -n] for n in range(70_000)]
+    tensor = tensors.from_values("x", "INT32", (70_000, 2), rows)
+    assert list(tensors.to_values(tensor)) == [value for row in rows for value in row]
+    rows[-1][0] = 0.5
+    with pytest.raises(InvalidRequestError, match="index 139998"):
+        tensors.from_values("x", "INT32", (70_000, 2), rows)
