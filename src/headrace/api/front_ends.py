@@ -87,7 +87,7 @@ def _http_port(
         application = check if cause is None else HealthOnly(check, cause)
         return HttpConnection(application, tasks, on_change)
 
-    return Port(listener, settings.tls and settings.tls.context("http/1.1"), connect)
+    return Port(listener, settings.tls.context("http/1.1") if settings.tls else None, connect)
 
 
 def _grpc_port(
@@ -106,4 +106,4 @@ def _grpc_port(
             return GrpcConnection(on_call, usual, on_change)
         return GrpcConnection(partial(health_only, on_call, cause), brief, on_change)
 
-    return Port(listener, tls and tls.context("h2"), connect)
+    return Port(listener, tls.context("h2") if tls else None, connect)

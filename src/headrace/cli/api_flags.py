@@ -88,8 +88,8 @@ class ApiFlags:
             check = ssl.CERT_REQUIRED if ca else ssl.CERT_NONE
         return Tls(
             PemFile("--ssl-certfile", cert),
-            key and PemFile("--ssl-keyfile", key),
-            ca and PemFile("--ssl-ca-certs", ca),
+            PemFile("--ssl-keyfile", key) if key else None,
+            PemFile("--ssl-ca-certs", ca) if ca else None,
             ssl.VerifyMode(check),
         )
 

@@ -13,6 +13,8 @@ from headrace.core.errors import InvalidRequestError
 
 _T = TypeVar("_T")
 
+# `convert` checks them all in one go, holding the GIL.
+_MAX_VALUES = 1 << 23
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _AT_PATH = re.compile(r" - at `\$\.?(.*)`$")
 _MISSING = re.compile(r"Object missing required field `(.*)`")
@@ -29,7 +31,7 @@ def parse_object(body: bytes, what: str = "The request body") -> dict[str, Any]:
             fault = _find_bad_value(text) if len(body) <= json_pieces.PIECE_BYTES else None
             raise fault or InvalidRequestError(f"{what} is not valid JSON: {error}") from None
 
-    document = json_pieces.parse(body, parse_whole, what)
+    document = json_pieces.parse(body, parse_whole, what, _MAX_VALUES)
     if not isinstance(document, dict):
         raise InvalidRequestError(f"{what} must be a JSON object.")
     return document

@@ -5,6 +5,7 @@ document is therefore cut before commas. Each piece is made a document of its ow
 what was open at its start and closing what is open at its end, and the results are grafted.
 """
 
+import math
 import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -28,18 +29,20 @@ _CLOSERS = {_ARRAY: b',"%b"]' % _IS_OPEN.encode(), _OBJECT: b',"%b":0}' % _IS_OP
 def check_depth(text: bytes, what: str) -> None:
     """For a text that is small enough to be parsed whole."""
     if text.count(b"[") + text.count(b"{") > MAX_DEPTH:
-        for _ in _cuts(text, what):
+        for _ in _cuts(text, what, math.inf):
             pass
 
 
-def parse(text: bytes, parse_whole: Callable[[bytes], Any], what: str) -> Any:
+def parse(
+    text: bytes, parse_whole: Callable[[bytes], Any], what: str, max_values: float = math.inf
+) -> Any:
     """`parse_whole` raises InvalidRequestError."""
     if len(text) <= PIECE_BYTES:
         check_depth(text, what)
         return parse_whole(text)
     document, start = None, 0
     opening, still_open = b"", list[Any]()
-    for end, kinds in [*_cuts(text, what), (len(text), b"")]:
+    for end, kinds in [*_cuts(text, what, max_values), (len(text), b"")]:
         closing = b"".join(_CLOSERS[kind] for kind in reversed(kinds))
         try:
             piece = parse_whole(b"".join([opening, text[start:end], closing]))
@@ -52,10 +55,10 @@ def parse(text: bytes, parse_whole: Callable[[bytes], Any], what: str) -> Any:
     return document
 
 
-def _cuts(text: bytes, what: str) -> Iterator[tuple[int, bytes]]:
+def _cuts(text: bytes, what: str, max_values: float) -> Iterator[tuple[int, bytes]]:
     """The place of a comma, and the brackets that are open there. Raises beyond the limits."""
     kinds, containers = bytearray(), 0
-    at = in_string = 0
+    at = in_string = commas = 0
     while at < len(text):
         window = text[at : at + PIECE_BYTES].replace(b"\\\\", b"__").replace(b'\\"', b"__")
         is_last = at + len(window) == len(text)
@@ -65,7 +68,10 @@ def _cuts(text: bytes, what: str) -> Iterator[tuple[int, bytes]]:
         cut = None if is_last else _last_comma(parts, in_string, len(window))
         if cut:
             parts = (window := window[:cut]).split(b'"')
-        for bracket in b"".join(parts[in_string::2]).translate(None, _ALL_BUT_BRACKETS):
+        outside = b"".join(parts[in_string::2])
+        if (commas := commas + outside.count(b",")) >= max_values:
+            raise BodyTooLargeError(f"{what} has more than {max_values} values.")
+        for bracket in outside.translate(None, _ALL_BUT_BRACKETS):
             if bracket in (_ARRAY, _OBJECT):
                 kinds.append(bracket)
                 containers += 1

@@ -57,6 +57,13 @@ def test_the_parser_is_never_given_much_at_once():
     assert max(sizes) < json_pieces.PIECE_BYTES + 1000
 
 
+def test_values_are_counted_but_not_the_commas_of_a_text(monkeypatch):
+    monkeypatch.setattr(json_body, "_MAX_VALUES", 100_000)
+    assert json_body.parse_object(json.dumps({"a": ["a,b"] * 100_000}).encode())
+    with pytest.raises(BodyTooLargeError, match="100000 values"):
+        json_body.parse_object(json.dumps({"a": [0] * 100_001}).encode())
+
+
 def test_the_limits_count_no_bracket_in_a_string(monkeypatch):
     monkeypatch.setattr(json_pieces, "MAX_CONTAINERS", 1000)
     assert json_body.parse_object(b'{"a":%b"\\"%b"%b}' % (b"[" * 127, b"[" * 2000, b"]" * 127))
