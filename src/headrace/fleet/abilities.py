@@ -19,7 +19,7 @@ _FIELDS = {
 
 class Abilities:
     def __init__(self) -> None:
-        self._last_of_engine: dict[str, frozenset[int]] = {}
+        self._last_of_engine: dict[str, frozenset[pb.Feature]] = {}
 
     def note(self, worker: Worker) -> None:
         self._last_of_engine[worker.engine] = worker.features
