@@ -34,7 +34,8 @@ class Caller:
     def call(cls, arguments: Sequence[Any], inputs: Mapping[str, Array]) -> Call:
         owners = cast("Sequence[WorkerRequest]", EXECUTING.get(None) or list(OPEN.values()))
         blocks = not cls.is_decoupled or threading.current_thread() is threading.main_thread()
-        return Call("call", [blocks, *arguments], inputs, owners)
+        keys = [each.key for each in owners]
+        return Call("call", [blocks, keys, *arguments], inputs, owners)
 
 
 def only_response(call: Call) -> Response:

@@ -16,7 +16,7 @@ def listen(
     if not may_be_public and not ipaddress.ip_address(address).is_loopback:
         raise OperatorError(
             f"{host_flag} {host} can be reached from other machines: "
-            "add --api-key KEY, or --allow-unauthenticated"
+            "add --api-key KEY, --key-file FILE, or --allow-unauthenticated"
         )
     try:
         return socket.create_server((address, port), family=family, backlog=BACKLOG)

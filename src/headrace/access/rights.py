@@ -1,43 +1,50 @@
-"""Which key opens what."""
+"""What a route needs of a key."""
 
 import enum
 from dataclasses import dataclass
-
-from headrace.access.api_key import ApiKey
-from headrace.core.errors import ForbiddenError, RequestError
 
 
 class Right(enum.Enum):
     NONE = enum.auto()
     INFER = enum.auto()
     INSPECT = enum.auto()
-    """Either key will do."""
+    """Any key will do."""
 
+    SHARED_MEMORY = enum.auto()
     CONTROL = enum.auto()
     """What Triton lets every client do, such as loading a model. It is open until a key is set."""
 
     ADMIN = enum.auto()
 
 
+GRANTS = {
+    "inference": frozenset({Right.INSPECT, Right.INFER}),
+    "admin": frozenset({Right.INSPECT, Right.CONTROL, Right.ADMIN}),
+    "shared_memory": frozenset({Right.INSPECT, Right.SHARED_MEMORY}),
+}
+"""By the names that the key file has."""
+
+
 @dataclass(frozen=True, slots=True)
-class Keys:
-    api: ApiKey | None = None
-    admin: ApiKey | None = None
+class Rule:
+    """Every route and RPC has one."""
 
-    def require(self, right: Right, authorization: bytes | None) -> None:
-        if right is Right.CONTROL or right is Right.ADMIN:
-            if self.admin is not None:
-                self.admin.check(authorization)
-            elif right is Right.ADMIN or self.api is not None:
-                raise ForbiddenError("Administration is off: start the server with --admin-key.")
-        elif self.api is None or right is Right.NONE:
-            return
-        elif right is Right.INFER or not self.grants(Right.ADMIN, authorization):
-            self.api.check(authorization)
+    right: Right
+    action: str = ""
+    """Its name in the audit log, if it is written there."""
 
-    def grants(self, right: Right, authorization: bytes | None) -> bool:
-        try:
-            self.require(right, authorization)
-        except RequestError:
-            return False
-        return True
+    is_counted: bool = False
+    """Against a key's rates."""
+
+
+OPEN = Rule(Right.NONE)
+INSPECT = Rule(Right.INSPECT)
+READ = Rule(Right.INFER)
+RUN = Rule(Right.INFER, is_counted=True)
+LOAD_MODEL = Rule(Right.CONTROL, "model.load")
+UNLOAD_MODEL = Rule(Right.CONTROL, "model.unload")
+SET_TRACE = Rule(Right.CONTROL, "trace.set")
+SET_LOG = Rule(Right.CONTROL, "log.set")
+LIST_REGIONS = Rule(Right.SHARED_MEMORY)
+REGISTER = Rule(Right.SHARED_MEMORY, "shared_memory.register")
+UNREGISTER = Rule(Right.SHARED_MEMORY, "shared_memory.unregister")

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from headrace.access.rights import Right
+from headrace.access.rights import Right, Rule
 from headrace.api.exchange import Exchange
 from headrace.api.route import Route
 from headrace.api.services import Services
 from headrace.core import errors, json_body
 from headrace.core.errors import quoted
 from headrace.repository.adapter_loading import load_adapter
-from headrace.repository.adapter_names import AdaptedModel, find_adapter
+from headrace.repository.adapter_names import AdaptedModel, adapters_of, only_adapter
 from headrace.repository.catalog import Catalog
 
 
@@ -31,6 +31,7 @@ class UnloadAdapterBody(msgspec.Struct):
 async def _load(services: Services, exchange: Exchange, body: bytes) -> None:
     asked = json_body.convert(json_body.parse_object(body), LoadAdapterBody)
     catalog, name = services.catalog, asked.lora_name
+    exchange.note_target(name)
     folder = _folder_within(services.settings.adapter_directories, asked.lora_path)
     base_name = asked.base_model_name or _only_language_model(catalog)
     base = catalog.get(base_name)
@@ -47,7 +48,8 @@ async def _load(services: Services, exchange: Exchange, body: bytes) -> None:
 
 async def _unload(services: Services, exchange: Exchange, body: bytes) -> None:
     name = json_body.convert(json_body.parse_object(body), UnloadAdapterBody).lora_name
-    if (found := find_adapter(name, services.catalog.language_models)) is None:
+    exchange.note_target(name)
+    if (found := only_adapter(name, adapters_of(services.catalog.language_models, name))) is None:
         raise errors.UnknownModelError(f"There is no adapter {quoted(name)}.", "lora_name")
     found.base.scheduler.adapters.remove(found.adapter)
     await _respond(exchange, found)
@@ -81,5 +83,6 @@ def _folder_within(directories: Sequence[Path], given: str) -> Path:
     )
 
 
-LOAD_ADAPTER = Route("Load a LoRA adapter", LoadAdapterBody, _load, right=Right.ADMIN)
-UNLOAD_ADAPTER = Route("Unload a LoRA adapter", UnloadAdapterBody, _unload, right=Right.ADMIN)
+_LOAD, _UNLOAD = Rule(Right.ADMIN, "adapter.load"), Rule(Right.ADMIN, "adapter.unload")
+LOAD_ADAPTER = Route("Load a LoRA adapter", LoadAdapterBody, _load, _LOAD)
+UNLOAD_ADAPTER = Route("Unload a LoRA adapter", UnloadAdapterBody, _unload, _UNLOAD)

@@ -1,20 +1,26 @@
 """/admin: seeing, adding, draining and removing a model's workers."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 
+from headrace.access.rights import Right, Rule
+from headrace.api.cold_rules import needs
 from headrace.api.exchange import read_body
+from headrace.api.services import Services
 from headrace.core import json_body
 from headrace.fleet.replica import Replica, State
-from headrace.repository.catalog import Catalog
 from headrace_engines.contract.launch import Role
 
-ADMIN_PREFIX = "/admin/"
-
-_WORKERS = ADMIN_PREFIX + "models/{model:path}/workers"
+_WORKERS = "/admin/models/{model:path}/workers"
 _MAX_BODY_BYTES = 4096
+
+_Lister = Annotated[Services, needs(Rule(Right.ADMIN))]
+_Adder = Annotated[Services, needs(Rule(Right.ADMIN, "worker.add"))]
+_Changer = Annotated[Services, needs(Rule(Right.ADMIN, "worker.change"))]
+_Remover = Annotated[Services, needs(Rule(Right.ADMIN, "worker.remove"))]
 
 
 @dataclass
@@ -46,26 +52,28 @@ class _WorkerChange(msgspec.Struct, forbid_unknown_fields=True):
     draining: bool
 
 
-def admin_routes(catalog: Catalog) -> APIRouter:
+def admin_routes() -> APIRouter:
     router = APIRouter()
 
     @router.get(_WORKERS, summary="List a model's workers")
-    async def list_workers(model: str) -> WorkerList:
-        return WorkerList(list(map(_status, catalog.get(model).replicas.everyone)))
+    async def list_workers(services: _Lister, model: str) -> WorkerList:
+        return WorkerList(list(map(_status, services.catalog.get(model).replicas.everyone)))
 
     @router.post(_WORKERS, status_code=201, summary="Add a worker, and wait until it is ready")
-    async def add_worker(model: str, request: Request) -> WorkerStatus:
+    async def add_worker(services: _Adder, model: str, request: Request) -> WorkerStatus:
         wanted = json_body.convert(await _document(request), _NewWorker)
-        return _status(await catalog.get(model).replicas.add(wanted.engine, wanted.role))
+        return _status(await services.catalog.get(model).replicas.add(wanted.engine, wanted.role))
 
     @router.patch(_WORKERS + "/{worker}", summary="Drain a worker, or put it back into service")
-    async def change_worker(model: str, worker: str, request: Request) -> WorkerStatus:
+    async def change_worker(
+        services: _Changer, model: str, worker: str, request: Request
+    ) -> WorkerStatus:
         change = json_body.convert(await _document(request), _WorkerChange)
-        return _status(catalog.get(model).replicas.set_draining(worker, change.draining))
+        return _status(services.catalog.get(model).replicas.set_draining(worker, change.draining))
 
     @router.delete(_WORKERS + "/{worker}", status_code=204, summary="Drain a worker, and end it")
-    async def remove_worker(model: str, worker: str) -> Response:
-        await catalog.get(model).replicas.remove(worker)
+    async def remove_worker(services: _Remover, model: str, worker: str) -> Response:
+        await services.catalog.get(model).replicas.remove(worker)
         return Response(status_code=204)
 
     return router

@@ -3,12 +3,11 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any, Protocol
 
 from headrace.api.exchange import Exchange
 from headrace.api.image_fetching import with_remote_images
-from headrace.api.service_headers import with_service_headers
 from headrace.api.services import Services
 from headrace.api.write_pacer import EVENT_STREAM_HEADERS, PACER
 from headrace.core.generation import Choice, Delta, GenerateRequest, Generation, Usage
@@ -44,7 +43,7 @@ async def answer(services: Services, exchange: Exchange, call: Call, reply: Repl
                 await asyncio.sleep(0)  # Each is tokenised on the loop that serves everyone.
             request = await with_remote_images(request, services.settings.media_hosts)
             model = services.catalog.text_generator(call.model)
-            admitted = model.generate(with_service_headers(request, exchange))
+            admitted = model.generate(replace(request, caller=services.caller))
             generations.append(await held.enter_async_context(admitted))
         await _send(exchange, call, generations, reply)
 

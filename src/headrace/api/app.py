@@ -1,22 +1,23 @@
 """The ASGI application: who may ask, which route answers, and how a failure is told."""
 
 import logging
+import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from headrace.access.rights import Right
+from headrace.access.rights import READ
 from headrace.api import resumable
-from headrace.api.admin_routes import ADMIN_PREFIX
-from headrace.api.cold_routes import http_port_routes, metrics_port_routes
+from headrace.api.cold_routes import ColdRoutes, http_port_routers
+from headrace.api.cold_rules import ADMIT
 from headrace.api.exchange import Exchange, HangUpError, read_body
+from headrace.api.gate import Gate
 from headrace.api.http.connection import Shortcut
 from headrace.api.http.request import Asgi, HttpRequest, Receive, Scope, Send
 from headrace.api.openai.errors import OPENAI_ERRORS
 from headrace.api.post_routes import POST_ROUTES
 from headrace.api.route import Route
-from headrace.api.service_headers import authorization_of
 from headrace.api.services import Services
-from headrace.api.status_routes import HEALTH_PATH, metrics_routes
+from headrace.api.status_routes import metrics_routes
 from headrace.api.v2 import errors as v2_errors
 from headrace.api.v2 import http_routes as v2_routes
 from headrace.api.v2.http_infer import infer_at_once
@@ -32,10 +33,10 @@ class Application:
     def __init__(self, services: Services, metrics_port: int | None) -> None:
         self._services = services
         self._metrics_port = metrics_port
-        self._is_open = services.keys.grants(Right.INFER, None)
+        self._gate = Gate(services)
         metrics = metrics_routes(services)
-        self._cold_routes = http_port_routes(services, metrics)
-        self._metrics_routes = metrics_port_routes(metrics)
+        self._cold_routes = ColdRoutes(*http_port_routers(services, metrics))
+        self._metrics_routes = ColdRoutes(metrics)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange, path = Exchange(scope, receive, send), scope["path"]
@@ -43,7 +44,7 @@ class Application:
         if scope["server"][1] == self._metrics_port:
             answer, send_error = partial(self._cold, self._metrics_routes), OPENAI_ERRORS.send
         elif path[:4] in ("/v2/", "/v2"):
-            answer, send_error = partial(v2_routes.answer, self._services), v2_errors.send_error
+            answer, send_error = partial(v2_routes.answer, self._gate), v2_errors.send_error
             if path.endswith("/generate_stream"):
                 answer = partial(self._resumably, answer, send_error)
         elif (route := POST_ROUTES.get(path)) is not None:
@@ -66,7 +67,10 @@ class Application:
             return None
         if b"content-encoding" in headers or b"expect" in headers:
             return None
-        if not (self._is_open or services.keys.grants(Right.INFER, headers.get(b"authorization"))):
+        try:
+            # It is counted later, as it may yet start again.
+            services = self._gate.admit(READ, headers.get)
+        except RequestError:
             return None
         return partial(infer_at_once, services, self._resume, *parts)
 
@@ -75,7 +79,9 @@ class Application:
 
         async def finish(scope: Scope, receive: Receive, send: Send) -> None:
             assert rest is not None
-            await _guarded(Exchange(scope, receive, send), rest, v2_errors.send_error)
+            exchange = Exchange(scope, receive, send)
+            self._gate.tell_rates(exchange)
+            await _guarded(exchange, rest, v2_errors.send_error)
 
         request.run(self if rest is None else finish)
 
@@ -84,31 +90,31 @@ class Application:
     ) -> Awaitable[None]:
         if not resumable.is_asked_for(exchange):
             return answer(exchange)
-        self._services.keys.require(Right.INFER, authorization_of(exchange.header))
+        self._gate.admit_exchange(exchange, READ)
         streams, limit = self._services.resumable, self._services.settings.max_body_bytes
         if exchange.header(resumable.LAST_EVENT_ID):
             return streams.resume(exchange)
         return streams.begin(exchange, limit, lambda each: _guarded(each, answer, send_error))
 
     async def _post(self, route: Route, exchange: Exchange) -> None:
-        scope, services = exchange.scope, self._services
-        services.keys.require(route.right, authorization_of(exchange.header))
+        scope, services = exchange.scope, self._gate.admit_exchange(exchange, route.rule)
         if scope["method"] != "POST":
             raise WrongMethodError(scope["method"], "POST")
         body = await read_body(scope, exchange.receive, services.settings.max_body_bytes)
         await route.answer(services, exchange, body)
 
     async def _cold(self, routes: Asgi, exchange: Exchange) -> None:
-        path = exchange.scope["path"]
-        if path != HEALTH_PATH:
-            right = Right.ADMIN if path.startswith(ADMIN_PREFIX) else Right.INFER
-            self._services.keys.require(right, authorization_of(exchange.header))
-        await routes(exchange.scope, exchange.receive, exchange.send)
+        scope = {**exchange.scope, ADMIT: partial(self._gate.admit_exchange, exchange)}
+        await routes(scope, exchange.receive, exchange.send)
 
 
 async def _guarded(exchange: Exchange, answer: _Answer, send_error: _SendError) -> None:
     try:
-        await answer(exchange)
+        try:
+            await answer(exchange)
+        finally:
+            if exchange.deed is not None:
+                exchange.deed.end(sys.exception())
     except HangUpError:
         pass
     except RequestError as error:

@@ -3,10 +3,13 @@
 from typing import Any, NoReturn
 
 import msgspec
-from fastapi import APIRouter, FastAPI, Request
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 
 from headrace import __version__
+from headrace.access.rights import INSPECT, READ
 from headrace.api.admin_routes import admin_routes
+from headrace.api.cold_rules import ADMIT, needs, rule_of
 from headrace.api.openai.model_routes import model_routes
 from headrace.api.openai.responses.routes import stored_response_routes
 from headrace.api.post_routes import POST_ROUTES
@@ -16,14 +19,17 @@ from headrace.api.v2.openapi import v2_paths
 from headrace.core.errors import RequestError, UnknownRouteError, WrongMethodError, quoted
 
 
-class _Application(FastAPI):
-    """Leaves errors to its caller, which gives all routes the same shape of them."""
+class ColdRoutes(FastAPI):
+    """Leaves errors to its caller, which gives all routes the same shape of them.
 
-    def __init__(self, *routers: APIRouter, openapi_url: str | None) -> None:
+    It cannot be made with a route that declares no right.
+    """
+
+    def __init__(self, *routers: APIRouter) -> None:
         super().__init__(
             title="Headrace",
             version=__version__,
-            openapi_url=openapi_url,
+            openapi_url=None,
             # These pages would load scripts from a CDN.
             docs_url=None,
             redoc_url=None,
@@ -31,6 +37,8 @@ class _Application(FastAPI):
             exception_handlers={404: _no_route, 405: _no_route},
         )
         for router in routers:
+            for route in router.routes:
+                rule_of(route)
             self.include_router(router)
 
     def build_middleware_stack(self) -> Any:
@@ -66,14 +74,15 @@ class _Application(FastAPI):
         return document
 
 
-def http_port_routes(services: Services, metrics: APIRouter) -> FastAPI:
-    catalog, stored = services.catalog, stored_response_routes(services.responses)
-    routers = model_routes(catalog), health_routes(catalog), metrics, admin_routes(catalog)
-    return _Application(*routers, stored, openapi_url="/openapi.json")
+def http_port_routers(services: Services, metrics: APIRouter) -> list[APIRouter]:
+    document = APIRouter()
 
+    @document.get("/openapi.json", include_in_schema=False, dependencies=[needs(READ)])
+    async def openapi(request: Request) -> Response:
+        return JSONResponse(request.app.openapi())
 
-def metrics_port_routes(metrics: APIRouter) -> FastAPI:
-    return _Application(metrics, openapi_url=None)
+    stored = stored_response_routes(services.responses)
+    return [model_routes(), health_routes(), metrics, admin_routes(), stored, document]
 
 
 def _json(schema: dict[str, Any]) -> dict[str, Any]:
@@ -81,6 +90,7 @@ def _json(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _no_route(request: Request, cause: Any) -> NoReturn:
+    request.scope[ADMIT](INSPECT)
     error: RequestError = UnknownRouteError(f"There is no route {quoted(request.scope['path'])}.")
     if cause.status_code == 405:
         error = WrongMethodError(request.method, cause.headers["Allow"])

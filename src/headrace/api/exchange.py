@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
 from functools import partial
 from typing import Any
 
+from headrace.access.audit import Deed
 from headrace.api.http.request import Headers, Receive, Scope, Send
 from headrace.core.errors import BodyTooLargeError
 
@@ -25,6 +26,13 @@ class Exchange:
         self.header: Callable[[bytes], bytes | None] = dict(reversed(scope["headers"])).get
         self.failure_events: Callable[[str], bytes] | None = None
         """For a stream that has its own way to end in an error, with this message."""
+        self.deed: Deed | None = None
+        self.more_headers: Callable[[], Headers] = tuple
+
+    def note_target(self, target: str) -> None:
+        """For the audit log, where only the body names it."""
+        if self.deed is not None:
+            self.deed.target = target
 
     @contextlib.asynccontextmanager
     async def watching_for_hang_up(self) -> AsyncIterator[Callable[[], None]]:
@@ -73,7 +81,8 @@ class Exchange:
         """ASGI's send, which adds the request id."""
         if message["type"] == "http.response.start":
             self.has_started = True
-            message["headers"] = [*message["headers"], (b"x-request-id", self.request_id.encode())]
+            id = b"x-request-id", self.request_id.encode()
+            message["headers"] = [*message["headers"], *self.more_headers(), id]
         await self._send(message)
 
     async def _watch(self, hang_up: Callable[[], None]) -> None:

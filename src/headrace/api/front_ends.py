@@ -10,7 +10,6 @@ from functools import partial
 
 from headrace.access.listener import loopback_port, url_of
 from headrace.access.origins import Origins
-from headrace.access.rights import Right
 from headrace.api.app import Application
 from headrace.api.doors import HealthOnly, PageCheck, check_page, health_only
 from headrace.api.grpc.connection import Connection as GrpcConnection
@@ -47,7 +46,7 @@ async def front_ends(
 ) -> AsyncIterator[FrontEnds]:
     settings, stopping, tasks = services.settings, asyncio.Event(), set[asyncio.Task[None]]()
     application = Application(services, metrics.getsockname()[1] if metrics else None)
-    is_keyless = services.keys.grants(Right.INFER, None)
+    is_keyless = services.settings.keys.is_open
     addresses, opened = {}, []
     for name, listener in {"http": http, "grpc": grpc, "metrics": metrics}.items():
         if listener is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from headrace.api.exchange import Exchange, read_body
 from headrace.api.recording import Recording
-from headrace.api.service_headers import Caller, caller_of
+from headrace.api.service_headers import Owner, owner_of
 from headrace.core.errors import InvalidRequestError, NotFoundError, UnsupportedOptionError
 
 RESUMABLE = b"x-headrace-resumable"
@@ -21,7 +21,7 @@ _EVENT_ID = re.compile(rb"([0-9a-f]{32})-(\d{1,12})")
 @dataclass(frozen=True, slots=True)
 class _Stream:
     recording: Recording
-    caller: Caller
+    owner: Owner
     path: str
 
 
@@ -55,7 +55,7 @@ class ResumableStreams:
         body = await read_body(exchange.scope, exchange.receive, limit_bytes)
         recording = Recording(body, self._on_resize)
         self._streams[recording.id] = _Stream(
-            recording, caller_of(exchange.header), exchange.scope["path"]
+            recording, owner_of(exchange.header), exchange.scope["path"]
         )
         recorded = Exchange(exchange.scope, recording.receive, recording.send)
         self.tasks.add(task := asyncio.ensure_future(answer(recorded)))
@@ -65,8 +65,8 @@ class ResumableStreams:
     async def resume(self, exchange: Exchange) -> None:
         named = _EVENT_ID.fullmatch(exchange.header(LAST_EVENT_ID) or b"")
         stream = self._streams.get(named[1].decode()) if named else None
-        asked = caller_of(exchange.header), exchange.scope["path"]
-        if named is None or stream is None or (stream.caller, stream.path) != asked:
+        asked = owner_of(exchange.header), exchange.scope["path"]
+        if named is None or stream is None or (stream.owner, stream.path) != asked:
             raise NotFoundError(
                 "Last-Event-ID names no stream of this route, key and tenant. A stream waits for "
                 f"its client for {self._wait_s:g} s.",

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from headrace.access.rights import Right
+from headrace.access.rights import RUN, Rule
 from headrace.api.exchange import Exchange
 from headrace.api.openai.errors import OPENAI_ERRORS, ErrorShape
 from headrace.api.services import Services
@@ -30,7 +30,7 @@ class Route:
     answer: Callable[[Services, Exchange, bytes], Awaitable[None]]
     """Given the whole body, once the key has been checked. It may raise RequestError."""
 
-    right: Right = Right.INFER
+    rule: Rule = RUN
     streams: bool = False
     errors: ErrorShape = OPENAI_ERRORS
 

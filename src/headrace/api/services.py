@@ -1,13 +1,16 @@
 """What the front ends answer from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-from headrace.access.rights import Keys
+from headrace.access.keys import Key
+from headrace.access.rights import Right
 from headrace.api.openai.responses.store import ResponseStore
 from headrace.api.resumable import ResumableStreams
+from headrace.api.service_headers import with_headers
 from headrace.api.settings import ApiSettings
 from headrace.api.v2.shared_memory import ClientMemory
+from headrace.core.caller import ANYONE, Caller
 from headrace.repository.catalog import Catalog
 from headrace.repository.control import ModelControl
 from headrace.repository.language_model import LanguageModel
@@ -15,36 +18,46 @@ from headrace.repository.served import LoadSettings
 from headrace.telemetry.custom_metrics import CustomMetrics
 from headrace.telemetry.tracing import Tracer
 
+_NO_KEY = Key(frozenset())
+
 
 @dataclass(frozen=True, slots=True)
 class Services:
+    """A route has them as its caller sees them."""
+
     catalog: Catalog
     control: ModelControl
     settings: ApiSettings
-    keys: Keys
     memory: ClientMemory
     tracer: Tracer
     custom_metrics: CustomMetrics
     responses: ResponseStore
     resumable: ResumableStreams
+    key: Key = _NO_KEY
+    caller: Caller = ANYONE
 
     @classmethod
     def of(
         cls, catalog: Catalog, control: ModelControl, settings: ApiSettings, loading: LoadSettings
     ) -> Self:
-        keys = Keys(settings.api_key, settings.admin_key)
         memory = ClientMemory(is_allowed=settings.allows_client_shm)
         return cls(
             catalog,
             control,
             settings,
-            keys,
             memory,
             loading.tracer,
             loading.custom_metrics,
             ResponseStore(settings.response_store_s),
             ResumableStreams(settings.stream_resume_s),
         )
+
+    def seen_by(self, key: Key, tenant: bytes | None, deadline: bytes | None) -> Self:
+        """For a key, and the values of those two headers."""
+        caller = with_headers(key.caller, tenant, deadline)
+        memory = self.memory.seen_by(caller.tenant, has_right=Right.SHARED_MEMORY in key.rights)
+        catalog = self.catalog.seen_by(caller)
+        return replace(self, catalog=catalog, memory=memory, key=key, caller=caller)
 
     def language_model(self, name: str) -> LanguageModel:
         """The one with this name's tokenizer: for an adapter, its base."""

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from headrace.access.api_key import ApiKey
+from headrace.access.keys import Keys
 from headrace.access.tls import Tls
 from headrace.api.grpc.connection import ConnectionSettings
 
 
 @dataclass(frozen=True)
 class ApiSettings:
-    api_key: ApiKey | None = None
-    admin_key: ApiKey | None = None
+    keys: Keys = field(default_factory=Keys)
     max_body_bytes: int = 64 << 20
     """Of an HTTP request."""
 

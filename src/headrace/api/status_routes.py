@@ -1,12 +1,14 @@
 """vLLM's health route, and metrics."""
 
 import re
+from typing import Annotated
 
 from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
+from headrace.access.rights import OPEN
+from headrace.api.cold_rules import Reader, needs
 from headrace.api.services import Services
-from headrace.repository.catalog import Catalog
 from headrace.repository.served import ServedModel
 from headrace.telemetry import exposition
 from headrace.telemetry.host_metrics import HostMetrics
@@ -15,28 +17,31 @@ from headrace.telemetry.triton_metrics import models_text
 HEALTH_PATH = "/health"
 
 
-def health_routes(catalog: Catalog) -> APIRouter:
+def health_routes() -> APIRouter:
     router = APIRouter()
 
     @router.get(HEALTH_PATH, summary="200 while every model is ready, else 503")
     @router.head(HEALTH_PATH, include_in_schema=False)
-    async def ready() -> Response:
+    async def ready(services: Annotated[Services, needs(OPEN)]) -> Response:
+        catalog = services.catalog
         return JSONResponse({"ready": catalog.is_ready}, 200 if catalog.is_ready else 503)
 
     return router
 
 
 def metrics_routes(services: Services) -> APIRouter:
-    router, catalog, settings = APIRouter(), services.catalog, services.settings
+    router, settings = APIRouter(), services.settings
     if not settings.shows_metrics:
         return router
-    collector = exposition.Exposition(catalog.metrics)
     host = HostMetrics(cpu=settings.shows_cpu_metrics, gpu=settings.shows_gpu_metrics)
 
     @router.get("/metrics", summary="Metrics, in Prometheus's text format")
-    async def metrics() -> Response:
+    async def metrics(seen: Reader) -> Response:
+        catalog = seen.catalog
+        collector = exposition.Exposition(catalog.metrics)
         models = models_text([(_labels(model), model.stats) for model in catalog.served()])
-        text = models + host.text() + services.custom_metrics.text()
+        # A Python model's own metrics may name any model.
+        text = models + host.text() + ("" if seen.caller.limits else seen.custom_metrics.text())
         return Response(collector.render() + text.encode(), media_type=exposition.CONTENT_TYPE)
 
     return router

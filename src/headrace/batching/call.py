@@ -30,6 +30,8 @@ class Instance:
         self.claim = claim
         self.batches: deque[list[TensorCall]] = deque()
         """Sent, and not yet run. The first is running."""
+        self.calls: dict[int, TensorCall] = {}
+        """All that its scheduler has open, by key."""
         self.open_calls = 0
         self.is_healthy = True
         self.has_answered = False

@@ -62,7 +62,11 @@ class BatchPolicy:
             {level: QueueRule.of(each) for level, each in batching.priority_queue_policy.items()},
         )
 
-    def level_of(self, priority: int) -> int:
+    def level_of(self, priority: int, of_key: int | None = None) -> int:
+        """A key's priority counts from the default level, and its requests can only go lower."""
+        if of_key is not None and self.levels:
+            best = min(max(self.default_level + of_key, 1), self.levels)
+            return priority if best <= priority <= self.levels else best
         return priority if 0 < priority <= self.levels else self.default_level
 
     def rule_of(self, level: int) -> QueueRule:

@@ -5,6 +5,7 @@ import hashlib
 from collections import OrderedDict
 from time import monotonic_ns
 
+from headrace.core.caller import Patterns
 from headrace.core.errors import CancelledRequestError
 from headrace.core.inference import Call, InferRequest, Inferrer, InferResponse, Outcome, Receiver
 from headrace.telemetry.inference import InferStats
@@ -12,7 +13,7 @@ from headrace.telemetry.inference import InferStats
 _ENTRY_BYTES = 512
 _NOT_IN_THE_KEY = ("priority", "timeout")
 
-_Key = tuple[object, bytes]
+_Key = tuple[object, str, tuple[Patterns, ...], bytes]
 
 
 class ResponseCache:
@@ -27,7 +28,8 @@ class ResponseCache:
     ) -> Call:
         """The model gives one response, which depends on nothing but the request."""
         began = monotonic_ns()
-        key = model, _digest(request)
+        # A pipeline's response may have come from a model that another key may not call.
+        key = model, request.caller.tenant, request.caller.limits, _digest(request)
         if (response := self._entries.get(key)) is not None:
             self._entries.move_to_end(key)
             stats.cache_hits.add(took_ns := monotonic_ns() - began)

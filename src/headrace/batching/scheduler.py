@@ -65,7 +65,7 @@ class BatchScheduler:
 
     def submit(self, request: InferRequest, receiver: Receiver) -> TensorCall:
         policy = self._policy
-        level = policy.level_of(request.priority)
+        level = policy.level_of(request.priority, request.caller.priority)
         try:
             fit = self._signature.check(request)
             self._check_room(level)
@@ -93,6 +93,7 @@ class BatchScheduler:
     def attach(self, instance: Instance) -> None:
         self.refusal = None
         self.instances.append(instance)
+        instance.calls = self._calls
         self._dispatch_at(0)
 
     def withdraw(self, instance: Instance) -> None:

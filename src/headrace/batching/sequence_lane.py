@@ -32,7 +32,12 @@ class Turn:
 
 @dataclass(eq=False, slots=True)
 class Sequence:
-    id: SequenceId
+    id: tuple[str, SequenceId]
+    """With its tenant."""
+
+    shown_id: SequenceId
+    """To the model, which may keep its state by id. Two tenants' are never the same."""
+
     turns: deque[Turn] = field(default_factory=deque)
     """Only the first can be with the model, as the next needs the state that it leaves."""
 
@@ -147,7 +152,9 @@ class Lane(BatchScheduler):
         own = turn.request
         inputs = [*own.inputs, *turn.controls, *sequence.state.values()]
         outputs = own.outputs and [*own.outputs, *self._inputs.state_inputs]
-        request = InferRequest(inputs, outputs, own.id, own.parameters, origin=own.origin)
+        request = InferRequest(
+            inputs, outputs, own.id, own.parameters, origin=own.origin, caller=own.caller
+        )
         try:
             self._signature.check(request)
         except RequestError as error:

@@ -1,10 +1,13 @@
 """A stateful model's sequences: each waits for a slot, keeps it to its end, and runs in order."""
 
 import asyncio
+import random
 from collections import deque
 from collections.abc import Collection
 from pathlib import Path
 from time import monotonic_ns
+
+from msgspec.structs import replace
 
 from headrace.batching.call import TensorCall
 from headrace.batching.scheduler import MAX_OPEN_BYTES, MAX_OPEN_REQUESTS, OnRun
@@ -35,8 +38,9 @@ class Sequences:
         self._inputs = SequenceInputs(config, folder)
         self._idle_s = config.sequence_batching.max_sequence_idle_microseconds / 1e6
         self._stats, self._versions, self._on_run = stats, versions, on_run
-        self._by_id: dict[SequenceId, Sequence] = {}
+        self._by_id: dict[tuple[str, SequenceId], Sequence] = {}
         """Those whose end has not come yet."""
+        self._shown_as: dict[SequenceId, set[Sequence]] = {}
         self._backlog: deque[Sequence] = deque()
         self._closing: set[Lane] = set()
         self._open_turns = self._open_bytes = 0
@@ -54,11 +58,11 @@ class Sequences:
     def submit(self, request: InferRequest, receiver: Receiver) -> Call:
         try:
             turn = self._turn_of(request, receiver)
-            id, starts = turn.place.id, turn.place.starts
+            id, starts = (request.caller.tenant, turn.place.id), turn.place.starts
             owners = (each for each in (self, *self._versions) if id in each._by_id)
             if (owner := self if starts else next(owners, None)) is None:
                 raise errors.InvalidRequestError(
-                    f"The sequence {id!r} is not open: its first request must have "
+                    f"The sequence {turn.place.id!r} is not open: its first request must have "
                     f"sequence_start, and it ends after {self._idle_s:g} s with no request."
                 )
         except errors.RequestError as error:
@@ -67,8 +71,12 @@ class Sequences:
         if owner is not self:
             return owner.submit(request, receiver)
         if (sequence := self._by_id.get(id)) is None:
-            sequence = self._by_id[id] = Sequence(id)
+            sequence = self._by_id[id] = Sequence(id, self._id_to_show(*id))
+            self._shown_as.setdefault(sequence.shown_id, set()).add(sequence)
             self._backlog.append(sequence)
+        if (shown := sequence.shown_id) != turn.place.id:
+            turn.request = replace(request, parameters={**request.parameters, "sequence_id": shown})
+            turn.controls = self._inputs.controls(place_of(turn.request))
         if turn.place.ends:
             del self._by_id[id]
         if sequence.idle_timer is not None:
@@ -102,6 +110,8 @@ class Sequences:
         """Ends it, and fails its requests."""
         if self._by_id.get(sequence.id) is sequence:
             del self._by_id[sequence.id]
+        if namesakes := self._shown_as.pop(sequence.shown_id, set()) - {sequence}:
+            self._shown_as[sequence.shown_id] = namesakes
         if sequence.idle_timer is not None:
             sequence.idle_timer.cancel()
         turns, sequence.turns = sequence.turns, deque()
@@ -113,6 +123,13 @@ class Sequences:
         self._progress.set()
         for turn in turns:
             self._end(turn, error)
+
+    def _id_to_show(self, tenant: str, id: SequenceId) -> SequenceId:
+        shown = id
+        while any(each.id != (tenant, id) for each in self._shown_as.get(shown, ())):
+            # It fits every datatype that an id's control input may have.
+            shown = type(id)(random.randrange(1, 2**31))
+        return shown
 
     def _drop_unreachable(self) -> None:
         if self._is_draining and all(each._is_draining for each in self._versions):

@@ -10,6 +10,7 @@ from headrace.cli.arguments import for_parser
 from headrace.cli.chat import chat
 from headrace.cli.check import check
 from headrace.cli.engines import engines
+from headrace.cli.keys import keys
 from headrace.cli.log_output import log_last_words, log_to_stderr
 from headrace.cli.plan import plan
 from headrace.cli.serve import serve
@@ -27,6 +28,7 @@ app.command()(plan)
 app.command()(worker)
 app.command()(chat)
 app.add_typer(engines, name="engines")
+app.add_typer(keys, name="keys")
 
 
 def _print_version(asked: bool) -> None:

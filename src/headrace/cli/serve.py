@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from headrace.access.api_key import ApiKey
 from headrace.cli.api_flags import ApiFlags
 from headrace.cli.cluster_flags import ClusterFlags
 from headrace.cli.control_flags import ControlFlags
@@ -16,6 +15,7 @@ from headrace.cli.engine_flags import CARRIER, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
 from headrace.cli.flags import flag, parse_interpreters, port_flag, size_flag
 from headrace.cli.fleet_flags import FleetFlags
+from headrace.cli.key_flags import KeyFlags
 from headrace.cli.listeners import listeners
 from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
 from headrace.cli.triton_flags import NAMES, read_triton_flags
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @with_flag_groups(
+    access=KeyFlags,
     api_flags=ApiFlags,
     control=ControlFlags,
     fleet=FleetFlags,
@@ -48,16 +49,6 @@ def serve(
     http_port: Annotated[int, port_flag("http-port", "The port of /v1 and /v2")] = 8000,
     grpc_port: Annotated[int, port_flag("grpc-port", "The port of gRPC")] = 8001,
     metrics_port: Annotated[int, port_flag("metrics-port", "The port of /metrics")] = 8002,
-    api_key: Annotated[
-        str | None, flag("api-key", "The bearer key for all routes but health.", metavar="KEY")
-    ] = None,
-    admin_key: Annotated[
-        str | None,
-        flag("admin-key", "The bearer key for /admin, loads and unloads.", metavar="KEY"),
-    ] = None,
-    allow_unauthenticated: Annotated[
-        bool, flag("allow-unauthenticated", "Allow any --host without a key.", switch=True)
-    ] = False,
     http_max_input_size: Annotated[
         int, size_flag("http-max-input-size", "The largest request body, in bytes.")
     ] = 64 << 20,
@@ -65,6 +56,7 @@ def serve(
         list[str] | None, flag("engine-python", "An engine's Python.", metavar="ENGINE=INTERPRETER")
     ] = None,
     *,
+    access: KeyFlags,
     api_flags: ApiFlags,
     control: ControlFlags,
     fleet: FleetFlags,
@@ -96,13 +88,13 @@ def serve(
         raise OperatorError("give either MODEL, a hub name or a folder, or --model-repository DIR")
 
     at_start = models_at_start(control.model_control_mode, control.load_model or ())
-    key = None if api_key is None else ApiKey(api_key)
-    admin = None if admin_key is None else ApiKey(admin_key, "--admin-key")
+    keys = access.start()
     interpreters = parse_interpreters(engine_python or ())
     ports = {"http": http_port, "grpc": grpc_port, "metrics": metrics_port}
     with (
-        listeners(host, ports, triton, key is not None or allow_unauthenticated) as sockets,
+        listeners(host, ports, triton, access.allow_unauthenticated or not keys.is_open) as sockets,
         hosts.bound(host) as cluster,
+        keys.following_the_file(),
     ):
         # Imported late, so that --help, a mistake in the flags and `headrace chat` are quick.
         from headrace.api.settings import ApiSettings
@@ -117,8 +109,7 @@ def serve(
             log.warning("Triton's flags with no effect here: %s", ", ".join(triton.without_effect))
         chosen = triton.values.get
         api = ApiSettings(
-            api_key=key,
-            admin_key=admin,
+            keys=keys,
             max_body_bytes=http_max_input_size,
             allows_client_shm=allow_client_shm,
             shows_metrics=chosen("allow-metrics", True),

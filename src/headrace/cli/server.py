@@ -123,7 +123,7 @@ class Server:
             text = banner(
                 self._catalog,
                 self._addresses,
-                needs_key=settings.api.api_key is not None,
+                needs_key=not settings.api.keys.is_open,
                 load_s=time.monotonic() - began,
             )
             print(text, flush=True)

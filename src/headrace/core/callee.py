@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Protocol
 
+from headrace.core.caller import Caller
 from headrace.core.errors import RequestError
 from headrace.core.inference import Inferrer
 from headrace.core.signature import Signature
@@ -27,6 +28,9 @@ class Callee(Inferrer, Protocol):
 class Models(Protocol):
     def find(self, name: str, version: str = "") -> Callee:
         """Raises RequestError. The request must be submitted in the same turn of the loop."""
+
+    def seen_by(self, caller: Caller) -> "Models":
+        """Those that it may not call do not exist."""
 
 
 def models_under(model: Callee, models: Models) -> list[Callee]:

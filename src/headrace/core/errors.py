@@ -91,6 +91,12 @@ class QueueFullError(RequestError):
     pass
 
 
+class RateLimitError(RequestError):
+    def __init__(self, message: str, wait_s: int) -> None:
+        super().__init__(message)
+        self.wait_s = wait_s
+
+
 class UnavailableError(RequestError):
     """The model cannot answer now, though it may later."""
 

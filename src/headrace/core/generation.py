@@ -5,6 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
+from headrace.core.caller import ANYONE, Caller
+
 FinishReason = Literal["stop", "length", "tool_calls"]
 
 JsonObject = Mapping[str, object]
@@ -148,6 +150,8 @@ class GenerateRequest:
     prompt_top_logprobs: int | None = None
     images: tuple[Image, ...] = ()
     """For the placeholders in a prompt that is not a chat."""
+
+    caller: Caller = ANYONE
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import msgspec
 
+from headrace.core.caller import ANYONE, Caller
 from headrace.core.errors import RequestError
 
 Buffer = bytes | bytearray | memoryview
@@ -33,6 +34,8 @@ class InferRequest(msgspec.Struct, frozen=True, gc=False):
     timeout_us: int = 0
     origin: object = None
     """What waits for it, if another model has made it."""
+
+    caller: Caller = ANYONE
 
 
 class InferResponse(msgspec.Struct, frozen=True, gc=False):

@@ -10,6 +10,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from headrace.core import errors
 from headrace.core.callee import Models
 from headrace.core.inference import Call, InferRequest, InferResponse, Outcome, Receiver, Tensor
@@ -129,11 +131,11 @@ class EnsembleCall:
         if progress.in_order is not None:
             receiver = progress.in_order.place_for(receiver)
         try:
-            model = self._models.find(step.model, step.version)
+            # So that an error names no other model that is hidden from the caller.
+            models = self._models.seen_by(own.caller.allowed([step.model]))
+            model = models.find(step.model, step.version)
             inputs, wanted = _fitted(given, model.signature.inputs.get), self._plan.wanted[step]
-            request = InferRequest(
-                inputs, wanted, own.id, own.parameters, own.priority, own.timeout_us, own.origin
-            )
+            request = replace(own, inputs=inputs, outputs=wanted)
             progress.calls.append(model.submit(request, receiver))
         except errors.UnknownModelError as error:
             raise _in_step(step, errors.UnavailableError(str(error))) from None

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 
 from headrace.core.errors import InvalidRequestError, quoted
@@ -26,14 +26,21 @@ class AdaptedModel:
         return self.base.generate(dataclasses.replace(request, adapter=self.adapter))
 
 
-def find_adapter(name: str, models: Mapping[str, LanguageModel]) -> AdaptedModel | None:
-    for base_name, base in models.items():
-        adapter = name.removeprefix(f"{base_name}:")
-        if adapter != name and adapter in base.scheduler.adapters:
-            return AdaptedModel(base_name, base, adapter)
-    found = [
-        AdaptedModel(*each, name) for each in models.items() if name in each[1].scheduler.adapters
+def adapters_of(models: Mapping[str, LanguageModel], name: str | None = None) -> list[AdaptedModel]:
+    """All, or those that answer to a name."""
+    return [
+        AdaptedModel(base_name, base, adapter)
+        for base_name, base in models.items()
+        for adapter in (
+            base.scheduler.adapters if name is None else {name, name.removeprefix(f"{base_name}:")}
+        )
+        if adapter in base.scheduler.adapters
     ]
+
+
+def only_adapter(name: str, found: Sequence[AdaptedModel]) -> AdaptedModel | None:
+    """Of those that answer to the name."""
+    found = [each for each in found if each.full_name == name][:1] or found
     if len(found) > 1:
         choices = " or ".join(repr(each.full_name) for each in found)
         raise InvalidRequestError(
@@ -42,13 +49,8 @@ def find_adapter(name: str, models: Mapping[str, LanguageModel]) -> AdaptedModel
     return found[0] if found else None
 
 
-def adapter_names(models: Mapping[str, LanguageModel], taken: Container[str]) -> list[str]:
+def adapter_names(adapted: Sequence[AdaptedModel], taken: Container[str]) -> list[str]:
     """The shortest that finds each."""
-    adapted = [
-        AdaptedModel(base_name, base, adapter)
-        for base_name, base in models.items()
-        for adapter in base.scheduler.adapters
-    ]
     uses = Counter(each.adapter for each in adapted)
     return [
         each.full_name if uses[each.adapter] > 1 or each.adapter in taken else each.adapter

@@ -1,13 +1,14 @@
 """The served models by name and version, and the state of each."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, cast
 
+from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, UnavailableError, UnknownModelError, quoted
 from headrace.core.generation import TextGenerator
-from headrace.repository.adapter_names import AdaptedModel, adapter_names, find_adapter
+from headrace.repository.adapter_names import AdaptedModel, adapter_names, adapters_of, only_adapter
 from headrace.repository.language_model import LanguageModel
 from headrace.repository.served import ServedModel
 from headrace.repository.served_language_model import ServedLanguageModel
@@ -74,7 +75,11 @@ class Catalog:
             if isinstance(entry.latest, ServedLanguageModel)
             or (entry.latest is not None and why_not_text(entry.latest.signature) is None)
         ]
-        return models + adapter_names(self.language_models, self.entries)
+        return models + adapter_names(self._adapters(), self.entries)
+
+    def seen_by(self, caller: Caller) -> "Catalog":
+        """For looking up. A model that the caller may not call does not exist in it."""
+        return _Seen(self, caller) if caller.limits else self
 
     def served(self) -> Iterator[ServedModel]:
         for entry in self.entries.values():
@@ -131,7 +136,7 @@ class Catalog:
 
     def adapted(self, name: str) -> AdaptedModel | None:
         """None unless it is an adapter's name."""
-        return None if name in self.entries else find_adapter(name, self.language_models)
+        return None if name in self.entries else only_adapter(name, self._adapters(name))
 
     def text_generator(self, name: str) -> TextGenerator:
         if (adapted := self.adapted(name)) is not None:
@@ -146,8 +151,46 @@ class Catalog:
             )
         return TextPipeline(model)
 
+    def _adapters(self, name: str | None = None) -> list[AdaptedModel]:
+        return adapters_of(self.language_models, name)
+
     def _choose_latest(self, name: str) -> None:
         entry = self.entries[name]
         entry.latest = entry.serving[max(entry.serving)] if entry.serving else None
         if isinstance(entry.latest, ServedLanguageModel):
             self.metrics[name].read_load = entry.latest.language.load
+
+
+class _Seen(Catalog):
+    def __init__(self, whole: Catalog, caller: Caller) -> None:
+        self._whole, self._caller = whole, caller
+        self.created_at = whole.created_at
+        self.entries = cast("dict[str, Entry]", _Only(whole.entries, caller.may_call))
+        self.metrics = cast("dict[str, ModelMetrics]", _Only(whole.metrics, caller.may_call))
+
+    @property
+    def is_ready(self) -> bool:
+        return self._whole.is_ready
+
+    def _adapters(self, name: str | None = None) -> list[AdaptedModel]:
+        adapters = self._whole._adapters(name)
+        return [each for each in adapters if self._caller.may_call(each.full_name)]
+
+
+class _Only(Mapping[str, Any]):
+    """A part of a mapping, which follows its changes."""
+
+    def __init__(self, whole: Mapping[str, Any], keeps: Callable[[str], bool]) -> None:
+        self._whole, self._keeps = whole, keeps
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._whole[name]
+        if not self._keeps(name):
+            raise KeyError(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self._keeps, self._whole)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

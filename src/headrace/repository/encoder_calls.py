@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace.core.callee import Callee
+from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, ModelFailedError
 from headrace.core.inference import Buffer, InferRequest, InferResponse, Parameters, Tensor
 from headrace.core.responses import response_in, submit_for_one
@@ -39,24 +40,30 @@ def embeds_or_ranks(signature: Signature) -> bool:
     return why_no_embeddings(signature) is None or why_no_ranking(signature) is None
 
 
-async def embed(model: Callee, items: Sequence[Item], parameters: Parameters) -> Rows:
+async def embed(
+    model: Callee, items: Sequence[Item], parameters: Parameters, caller: Caller
+) -> Rows:
     if lack := why_no_embeddings(model.signature):
         raise InvalidRequestError(f"The model {model.name!r} does not embed text: {lack}.", "model")
     ids = model.signature.inputs.get(TOKEN_IDS)
     if not isinstance(items[0], str) and (ids is None or ids.datatype not in ("INT32", "INT64")):
         raise InvalidRequestError(f"The model {model.name!r} takes text, not token ids.", "input")
     return await _rows(
-        model, {TEXT if isinstance(items[0], str) else TOKEN_IDS: items}, EMBEDDING, parameters
+        model,
+        {TEXT if isinstance(items[0], str) else TOKEN_IDS: items},
+        EMBEDDING,
+        parameters,
+        caller,
     )
 
 
 async def score(
-    model: Callee, query: str, documents: Sequence[str], parameters: Parameters
+    model: Callee, query: str, documents: Sequence[str], parameters: Parameters, caller: Caller
 ) -> Rows:
     if lack := why_no_ranking(model.signature):
         raise InvalidRequestError(f"The model {model.name!r} does not rerank: {lack}.", "model")
     columns = {TEXT: [query] * len(documents), TEXT_PAIR: documents}
-    return await _rows(model, columns, SCORES, parameters)
+    return await _rows(model, columns, SCORES, parameters, caller)
 
 
 def _lack(signature: Signature, inputs: Sequence[str], output: str) -> str | None:
@@ -72,7 +79,11 @@ def _lack(signature: Signature, inputs: Sequence[str], output: str) -> str | Non
 
 
 async def _rows(
-    model: Callee, columns: Mapping[str, Sequence[Item]], output: str, parameters: Parameters
+    model: Callee,
+    columns: Mapping[str, Sequence[Item]],
+    output: str,
+    parameters: Parameters,
+    caller: Caller,
 ) -> Rows:
     """All is submitted before the first wait, as the catalog asks."""
     signature, last = model.signature, list(columns.values())[-1]
@@ -88,7 +99,8 @@ async def _rows(
                 _tensor(signature, signature.inputs[name], [items[at] for at in batch])
                 for name, items in columns.items()
             ]
-            calls.append(submit_for_one(model, InferRequest(inputs, (output,), "", parameters)))
+            request = InferRequest(inputs, (output,), "", parameters, caller=caller)
+            calls.append(submit_for_one(model, request))
         for batch, (_, outcome) in zip(batches, calls, strict=True):
             response = response_in(await outcome)
             for at, row in zip(batch, _cut(response, output, len(batch)), strict=True):
@@ -99,6 +111,8 @@ async def _rows(
         for call, _ in calls:
             call.cancel()
         raise
+    finally:
+        caller.charge(prompt_tokens)
     return Rows(rows, prompt_tokens)
 
 

@@ -2,20 +2,21 @@
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from headrace.core.caller import Caller
 from headrace.core.errors import (
     DeadlineError,
     InvalidRequestError,
     QueueFullError,
     UnavailableError,
 )
-from headrace.core.generation import Chat, GenerateRequest, Image, Message, Prompt
+from headrace.core.generation import Chat, GenerateRequest, Image, Message, Prompt, Service
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
+from headrace.fleet.stream import TokenStream
 from headrace.repository.live_generation import LiveGeneration
 from headrace.telemetry.metrics import FleetLoad, ModelMetrics, Outcome
 from headrace.text.codec import Encoded, TextCodec
@@ -121,9 +122,9 @@ class LanguageModel:
         return self._codec.spell(token_id)
 
     async def _admit(self, request: GenerateRequest, held: contextlib.ExitStack) -> LiveGeneration:
-        scheduler, service = self.scheduler, request.service
-        if service.deadline_s is None and self._default_deadline_s is not None:
-            service = dataclasses.replace(service, deadline_s=self._default_deadline_s)
+        scheduler, caller = self.scheduler, request.caller
+        deadline_s = self._default_deadline_s if caller.deadline_s is None else caller.deadline_s
+        service = Service(caller.priority_for(request.service.priority), caller.share, deadline_s)
         arrived_at = scheduler.clock()
         scheduler.check_admission(service)
         adapter = None if request.adapter is None else scheduler.adapters.get(request.adapter)
@@ -138,6 +139,9 @@ class LanguageModel:
         leader = scheduler.submit(first, service, arrived_at)
         held.callback(scheduler.release, leader)
         streams = [leader]
+        if caller.accounts:
+            caller.charge(leader.prompt_tokens)
+            held.callback(_settle, caller, leader.prompt_tokens, streams)
         for submit in others:
             streams.append(scheduler.submit(submit, service, arrived_at, follows=leader))
             held.callback(scheduler.release, streams[-1])
@@ -163,7 +167,7 @@ class LanguageModel:
                 vocab_size=vocab_size,
                 end_token_ids=self._codec.end_token_ids,
             ),
-            cache_salt=request.cache_salt,
+            cache_salt=request.caller.salt_for(request.cache_salt),
             top_logprobs=request.top_logprobs,
             prompt_top_logprobs=request.prompt_top_logprobs,
             grammar=encoded.constraint and Grammar(lark=encoded.constraint.lark),
@@ -185,6 +189,12 @@ class LanguageModel:
                 "n",
             )
         return encoded, [first, *(_sibling(first, number) for number in range(1, request.choices))]
+
+
+def _settle(caller: Caller, paid: int, streams: Sequence[TokenStream]) -> None:
+    """For what workers did, whether or not the client stayed to read it."""
+    prompt_tokens = streams[0].prompt_tokens if streams[0].was_bound else 0
+    caller.charge(prompt_tokens + sum(len(each.token_ids) for each in streams) - paid)
 
 
 def _sibling(first: Submit, number: int) -> Submit:

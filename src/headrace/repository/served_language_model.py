@@ -1,10 +1,12 @@
 """An LLM as a model of the repository, which answers tensor requests too."""
 
 import asyncio
+import dataclasses
 import time
 from functools import partial
 
 from headrace.core import errors
+from headrace.core.caller import Caller
 from headrace.core.inference import Call, InferRequest, Outcome, Receiver
 from headrace.core.protos.model_config_pb2 import DataType, ModelConfig
 from headrace.repository.language_model import LanguageModel
@@ -65,6 +67,7 @@ class ServedLanguageModel:
         try:
             self.signature.check(request)
             call = self._dialect.read(request)
+            self._check_adapter(call.request.adapter, request.caller)
         except errors.RequestError as error:
             self.stats.note_end(error, 0)
             raise
@@ -74,12 +77,23 @@ class ServedLanguageModel:
         task.add_done_callback(partial(self._end, receiver, arrived_ns))
         return _TaskCall(task)
 
+    def _check_adapter(self, name: str | None, caller: Caller) -> None:
+        """The fleet's own refusal would list the adapters that are hidden from the caller."""
+        if name is None or not caller.limits:
+            return
+        if not (
+            name in self.language.scheduler.adapters and caller.may_call(f"{self.name}:{name}")
+        ):
+            message = f"The model has no adapter {errors.quoted(name)}."
+            raise errors.UnknownModelError(message, "lora_name")
+
     async def _answer(
         self, request: InferRequest, call: TextCall, receiver: Receiver, arrived_ns: int
     ) -> Outcome:
         """Gives the last response."""
         wanted = request.outputs or self.signature.outputs
-        async with self.language.generate(call.request) as generation:
+        asked = dataclasses.replace(call.request, caller=request.caller)
+        async with self.language.generate(asked) as generation:
             response = await respond(generation, self._dialect, call, wanted, receiver)
         timing = Timing(arrived_ns, 0, time.monotonic_ns() - arrived_ns, 0)
         self.stats.note_batch(1, 1, 0, timing)

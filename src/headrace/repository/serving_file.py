@@ -34,6 +34,7 @@ class _Serving(msgspec.Struct, forbid_unknown_fields=True):
     background: bool = False
     stall_timeout_secs: _Seconds | None = None
     load_timeout_secs: _Seconds | None = None
+    calls: tuple[str, ...] = ()
     own_workers: bool = True
     max_replicas: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)] | None = None
     extra_workers: list[_ExtraWorkers] = []
@@ -43,10 +44,12 @@ def worker_groups(
     path: Path, engine: str, options: Mapping[str, object], instances: tuple[Instances, ...]
 ) -> tuple[WorkerGroup, ...]:
     """The model's own workers, and those that the file adds, if there is one."""
-    if (serving := _read(path)).background:
-        raise OperatorError(f"{path}: background is for tensor models: remove it")
+    serving = _read(path)
     if serving.stall_timeout_secs or serving.load_timeout_secs:
         raise OperatorError(f"{path}: timeouts are for tensor models: use --stall-timeout-secs")
+    for key in ("background", "calls"):
+        if getattr(serving, key):
+            raise OperatorError(f"{path}: {key} is for tensor models: remove it")
     own = WorkerGroup(
         engine,
         options,
@@ -98,6 +101,11 @@ def patience_of(path: Path, stall_s: float | None) -> Patience:
         serving.load_timeout_secs or Patience.load_s,
         counts_quiet_streams=serving.stall_timeout_secs is not None,
     )
+
+
+def named_calls(path: Path) -> tuple[str, ...]:
+    """The models that its code may call for a key that may not."""
+    return _read(path).calls
 
 
 def _read(path: Path) -> _Serving:

@@ -23,7 +23,7 @@ from headrace.repository.config_rules import faults_of_tensor_model
 from headrace.repository.neighbours import Neighbours
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.served import LoadSettings
-from headrace.repository.serving_file import is_background, patience_of
+from headrace.repository.serving_file import is_background, named_calls, patience_of
 from headrace.repository.tensor_instances import instances_of, with_defaults
 from headrace.repository.tensor_layout import TensorSource
 from headrace.telemetry.inference import InferStats, Timing
@@ -88,6 +88,7 @@ class TensorModel:
         self._settled: Settled | None = None
         self._neighbours = neighbours
         self._is_background = is_background(source.folder / "serving.toml")
+        self._named_calls = named_calls(source.folder / "serving.toml")
         self._cache = neighbours.cache if self.config.response_cache.enable else None
         self._claims: dict[int, Claim] = {}
         self._patience = patience_of(
@@ -179,7 +180,9 @@ class TensorModel:
             partial(self._settle_for, place),
             settings.custom_metrics,
             self,
-            partial(NestedCalls, shared.models, shared.loader, shared.waits, self),
+            partial(
+                NestedCalls, shared.models, shared.loader, shared.waits, self, self._named_calls
+            ),
             self._claims.get(place),
             self._is_background,
             self._patience,

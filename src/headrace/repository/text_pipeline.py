@@ -81,7 +81,8 @@ class TextPipeline:
         ]
         outputs = tuple(name for name in _OUTPUTS if name in signature.outputs)
         inbox: Inbox[None] = Inbox()
-        call = self._model.submit(InferRequest(inputs, outputs), partial(inbox.put, None))
+        asked = InferRequest(inputs, outputs, caller=request.caller)
+        call = self._model.submit(asked, partial(inbox.put, None))
         try:
             yield _Generation(self._model.name, request.prompt, inbox)
         finally:

@@ -118,7 +118,7 @@ async def _embed(services: Services, exchange: Exchange, data: bytes) -> None:
     body, items = await parsed(_read_embedding, data)
     async with exchange.watching_for_hang_up():
         result = await encoder_calls.embed(
-            services.catalog.find(body.model), items, body.parameters
+            services.catalog.find(body.model), items, body.parameters, services.caller
         )
     write = partial(_embeddings_json, body, result)
     is_small = len(result.rows) * len(result.rows[0]) <= _INLINE_BYTES
@@ -156,7 +156,9 @@ async def _rerank(services: Services, exchange: Exchange, data: bytes) -> None:
     body, texts = await parsed(_read_rerank, data)
     async with exchange.watching_for_hang_up():
         model = services.catalog.find(body.model)
-        result = await encoder_calls.score(model, body.query, texts, body.parameters)
+        result = await encoder_calls.score(
+            model, body.query, texts, body.parameters, services.caller
+        )
     if len(scores := _floats(b"".join(result.rows))) != len(texts):
         raise ModelFailedError("The model gave more than one score for a document.")
     results = [

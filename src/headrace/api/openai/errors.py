@@ -38,6 +38,7 @@ _KINDS: dict[type, _Kind] = {
     errors.WrongMethodError: _Kind(405, _INVALID, "method_not_allowed"),
     errors.BodyTooLargeError: _Kind(413, _INVALID, "request_too_large"),
     errors.QueueFullError: _Kind(429, "rate_limit_error", "queue_full", (_RETRY_AFTER,)),
+    errors.RateLimitError: _Kind(429, "rate_limit_error", "rate_limit_exceeded"),
     errors.UnavailableError: _Kind(503, "server_error", "model_unavailable", (_RETRY_AFTER,)),
     errors.RequestError: _Kind(500, "server_error"),
 }
@@ -62,6 +63,8 @@ def describe(error: errors.RequestError, request_id: str) -> tuple[int, Headers,
     headers = list(kind.headers)
     if isinstance(error, errors.WrongMethodError):
         headers.append((b"allow", error.allowed.encode()))
+    elif isinstance(error, errors.RateLimitError):
+        headers.append((b"retry-after", b"%d" % error.wait_s))
     return kind.status, headers, ErrorDetail(message, kind.type, error.field, kind.code)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter
 
+from headrace.api.cold_rules import Reader
 from headrace.repository.catalog import Catalog
 from headrace.repository.encoder_calls import embeds_or_ranks
 from headrace.repository.language_model import LanguageModel
@@ -29,31 +30,33 @@ class ModelList:
     object: str = "list"
 
 
-def model_routes(catalog: Catalog) -> APIRouter:
+def _is_encoder(catalog: Catalog, name: str) -> bool:
+    entry = catalog.entries.get(name)
+    return bool(entry and entry.latest and embeds_or_ranks(entry.latest.signature))
+
+
+def _describe(catalog: Catalog, name: str) -> Model:
+    if _is_encoder(catalog, name):
+        return Model(name, catalog.created_at, None, None)
+    adapted = catalog.adapted(name)
+    model = catalog.text_generator(name) if adapted is None else adapted.base
+    limit = model.description.max_model_len if isinstance(model, LanguageModel) else 0
+    return Model(name, catalog.created_at, limit or None, adapted.base_name if adapted else None)
+
+
+def model_routes() -> APIRouter:
     router = APIRouter()
 
-    def is_encoder(name: str) -> bool:
-        entry = catalog.entries.get(name)
-        return bool(entry and entry.latest and embeds_or_ranks(entry.latest.signature))
-
-    def describe(name: str) -> Model:
-        if is_encoder(name):
-            return Model(name, catalog.created_at, None, None)
-        adapted = catalog.adapted(name)
-        model = catalog.text_generator(name) if adapted is None else adapted.base
-        limit = model.description.max_model_len if isinstance(model, LanguageModel) else 0
-        return Model(
-            name, catalog.created_at, limit or None, adapted.base_name if adapted else None
-        )
-
     @router.get("/v1/models", summary="List the loaded models")
-    async def list_models() -> ModelList:
+    async def list_models(services: Reader) -> ModelList:
+        catalog = services.catalog
+        encoders = [name for name in catalog.entries if _is_encoder(catalog, name)]
         # Clients that are given no name take the first, so those that can chat come first.
-        names = dict.fromkeys([*catalog.text_model_names, *filter(is_encoder, catalog.entries)])
-        return ModelList([*map(describe, names)])
+        names = dict.fromkeys([*catalog.text_model_names, *encoders])
+        return ModelList([_describe(catalog, name) for name in names])
 
     @router.get("/v1/models/{model:path}", summary="Describe a model")
-    async def get_model(model: str) -> Model:
-        return describe(model)
+    async def get_model(services: Reader, model: str) -> Model:
+        return _describe(services.catalog, model)
 
     return router

@@ -5,10 +5,11 @@ import contextlib
 from typing import Any
 
 from headrace import __version__
+from headrace.access.rights import Right
+from headrace.api.services import Services
 from headrace.core.errors import OperatorError, UnavailableError, UnknownModelError
 from headrace.core.signature import TensorSpec
 from headrace.repository.catalog import UNLOADED, Catalog
-from headrace.repository.store import Store
 
 Document = dict[str, Any]
 
@@ -55,15 +56,16 @@ def statistics(catalog: Catalog, name: str, version: str) -> Document:
     }
 
 
-async def repository_index(
-    catalog: Catalog, store: Store, *, only_ready: bool, shows_reasons: bool
-) -> list[Document]:
+async def repository_index(services: Services, *, only_ready: bool) -> list[Document]:
+    catalog, store = services.catalog, services.control.store
+    shows_reasons = Right.CONTROL in services.key.rights
     try:
         folders = {} if only_ready else await asyncio.to_thread(store.scan)
     except OperatorError:
         raise UnavailableError("A model repository cannot be read.") from None
     rows: list[Document] = []
-    for name in sorted(filter(str.isprintable, folders.keys() | catalog.entries.keys())):
+    names = {*filter(services.caller.may_call, folders), *catalog.entries}
+    for name in sorted(filter(str.isprintable, names)):
         states: dict[int | None, tuple[str, str]] = {}
         if (entry := catalog.entries.get(name)) is not None:
             states.update(entry.others.items())

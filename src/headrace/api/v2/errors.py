@@ -16,6 +16,7 @@ _STATUSES: dict[type, tuple[int, Status]] = {
     errors.WrongMethodError: (405, Status.UNIMPLEMENTED),
     errors.ConflictError: (409, Status.ALREADY_EXISTS),
     errors.BodyTooLargeError: (413, Status.RESOURCE_EXHAUSTED),
+    errors.RateLimitError: (429, Status.RESOURCE_EXHAUSTED),
     errors.CancelledRequestError: (499, Status.CANCELLED),
     # Triton's clients know a full queue and a timeout in it by these.
     errors.QueueFullError: (503, Status.UNAVAILABLE),
@@ -52,4 +53,6 @@ async def send_error(exchange: Exchange, error: errors.RequestError) -> None:
         headers.append((b"allow", error.allowed.encode()))
     elif isinstance(error, errors.UnauthenticatedError):
         headers.append((b"www-authenticate", b"Bearer"))
+    elif isinstance(error, errors.RateLimitError):
+        headers.append((b"retry-after", b"%d" % error.wait_s))
     await exchange.respond(statuses_of(error)[0], body, headers)

@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from headrace.access.rights import Right
-from headrace.api.grpc.call import GrpcCall
+from headrace.access import rights
+from headrace.access.rights import INSPECT, OPEN, READ, Rule
 from headrace.api.services import Services
 from headrace.api.v2 import descriptions, model_control
 from headrace.api.v2.descriptions import Document
@@ -16,113 +16,104 @@ from headrace.core.errors import InvalidRequestError
 from headrace.core.protos import inference_pb2 as v2
 from headrace.telemetry.log_settings import LOG_SETTINGS
 
-Answer = Callable[[Any, GrpcCall], Document | Awaitable[Document]]
+Answer = Callable[[Services, Any], Document | Awaitable[Document]]
 
 _LOG_FIELDS = {bool: "bool_param", int: "uint32_param", str: "string_param"}
 
 
-class Control:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+class Control(NamedTuple):
+    rule: Rule
+    answer: Answer
+    change: Rule | None = None
+    """For a request that has settings, where one method both reads and changes them."""
 
-    def methods(self) -> dict[str, tuple[Right, Answer]]:
-        catalog = self._services.catalog
 
-        def of_model(describe: Callable[..., Document]) -> tuple[Right, Answer]:
-            return Right.INFER, lambda request, _: describe(catalog, request.name, request.version)
+def _of_model(describe: Callable[..., Document]) -> Control:
+    return Control(
+        READ, lambda seen, request: describe(seen.catalog, request.name, request.version)
+    )
 
-        return {
-            "ServerLive": (Right.NONE, lambda *_: {"live": True}),
-            "ServerReady": (Right.NONE, lambda *_: {"ready": catalog.is_ready}),
-            "ServerMetadata": (Right.INFER, lambda *_: descriptions.server_metadata()),
-            "ModelReady": of_model(lambda *model: {"ready": descriptions.is_model_ready(*model)}),
-            "ModelMetadata": of_model(descriptions.model_metadata),
-            "ModelStatistics": of_model(descriptions.statistics),
-            "ModelConfig": (Right.INFER, self._config),
-            "RepositoryIndex": (Right.INSPECT, self._index),
-            "RepositoryModelLoad": (Right.CONTROL, self._load),
-            "RepositoryModelUnload": (Right.CONTROL, self._unload),
-            "SystemSharedMemoryStatus": (Right.INFER, partial(self._regions, "system")),
-            "SystemSharedMemoryRegister": (Right.INFER, self._register_system),
-            "SystemSharedMemoryUnregister": (Right.INFER, partial(self._unregister, "system")),
-            "CudaSharedMemoryStatus": (Right.INFER, partial(self._regions, "cuda")),
-            "CudaSharedMemoryRegister": (Right.INFER, self._register_cuda),
-            "CudaSharedMemoryUnregister": (Right.INFER, partial(self._unregister, "cuda")),
-            "TraceSetting": (Right.INSPECT, self._trace_settings),
-            "LogSettings": (Right.INSPECT, self._log_settings),
-        }
 
-    def _config(self, request: v2.ModelConfigRequest, call: GrpcCall) -> Document:
-        model = self._services.catalog.find(request.name, request.version)
-        return {"config": config_to_json(model.config)}
+def _config(services: Services, request: v2.ModelConfigRequest) -> Document:
+    return {"config": config_to_json(services.catalog.find(request.name, request.version).config)}
 
-    async def _index(self, request: v2.RepositoryIndexRequest, call: GrpcCall) -> Document:
-        _refuse_repository_name(request.repository_name)
-        services = self._services
-        rows = await descriptions.repository_index(
-            services.catalog,
-            services.control.store,
-            only_ready=request.ready,
-            shows_reasons=services.keys.grants(Right.CONTROL, call.headers.get(b"authorization")),
-        )
-        return {"models": rows}
 
-    async def _load(self, request: v2.RepositoryModelLoadRequest, call: GrpcCall) -> Document:
-        _refuse_repository_name(request.repository_name)
-        parameters = plain(request.parameters)
-        await model_control.load(self._services.control, request.model_name, parameters)
-        return {}
+async def _index(services: Services, request: v2.RepositoryIndexRequest) -> Document:
+    _refuse_repository_name(request.repository_name)
+    return {"models": await descriptions.repository_index(services, only_ready=request.ready)}
 
-    async def _unload(self, request: v2.RepositoryModelUnloadRequest, call: GrpcCall) -> Document:
-        _refuse_repository_name(request.repository_name)
-        await model_control.unload(
-            self._services.control, request.model_name, plain(request.parameters)
-        )
-        return {}
 
-    def _regions(self, kind: Kind, request: Any, call: GrpcCall) -> Document:
-        regions = self._services.memory.status(kind, request.name)
-        return {"regions": {region["name"]: region for region in regions}}
+async def _load(services: Services, request: v2.RepositoryModelLoadRequest) -> Document:
+    _refuse_repository_name(request.repository_name)
+    await model_control.load(services.control, request.model_name, plain(request.parameters))
+    return {}
 
-    def _register_system(
-        self, request: v2.SystemSharedMemoryRegisterRequest, call: GrpcCall
-    ) -> Document:
-        memory = self._services.memory
-        memory.register_system(request.name, request.key, request.offset, request.byte_size)
-        return {}
 
-    def _register_cuda(
-        self, request: v2.CudaSharedMemoryRegisterRequest, call: GrpcCall
-    ) -> Document:
-        memory = self._services.memory
-        memory.register_cuda(request.name, request.raw_handle, request.device_id, request.byte_size)
-        return {}
+async def _unload(services: Services, request: v2.RepositoryModelUnloadRequest) -> Document:
+    _refuse_repository_name(request.repository_name)
+    await model_control.unload(services.control, request.model_name, plain(request.parameters))
+    return {}
 
-    def _unregister(self, kind: Kind, request: Any, call: GrpcCall) -> Document:
-        self._services.memory.unregister(kind, request.name)
-        return {}
 
-    def _trace_settings(self, request: v2.TraceSettingRequest, call: GrpcCall) -> Document:
-        tracer, model = self._services.tracer, request.model_name
-        if model:
-            self._services.catalog.find(model)
-        if request.settings:
-            self._require_control(call)
-            tracer.update({key: list(each.value) for key, each in request.settings.items()}, model)
-        settings = tracer.settings(model).items()
-        return {"settings": {k: {"value": [v] if isinstance(v, str) else v} for k, v in settings}}
+def _regions(kind: Kind, services: Services, request: Any) -> Document:
+    return {"regions": {each["name"]: each for each in services.memory.status(kind, request.name)}}
 
-    def _log_settings(self, request: v2.LogSettingsRequest, call: GrpcCall) -> Document:
-        if request.settings:
-            self._require_control(call)
-            LOG_SETTINGS.update(plain(request.settings))
-        settings = LOG_SETTINGS.settings().items()
-        return {"settings": {key: {_LOG_FIELDS[type(value)]: value} for key, value in settings}}
 
-    def _require_control(self, call: GrpcCall) -> None:
-        self._services.keys.require(Right.CONTROL, call.headers.get(b"authorization"))
+def _register_system(services: Services, request: v2.SystemSharedMemoryRegisterRequest) -> Document:
+    services.memory.register_system(request.name, request.key, request.offset, request.byte_size)
+    return {}
+
+
+def _register_cuda(services: Services, request: v2.CudaSharedMemoryRegisterRequest) -> Document:
+    memory = services.memory
+    memory.register_cuda(request.name, request.raw_handle, request.device_id, request.byte_size)
+    return {}
+
+
+def _unregister(kind: Kind, services: Services, request: Any) -> Document:
+    services.memory.unregister(kind, request.name)
+    return {}
+
+
+def _trace_settings(services: Services, request: v2.TraceSettingRequest) -> Document:
+    tracer, model = services.tracer, request.model_name
+    if model:
+        services.catalog.find(model)
+    if request.settings:
+        tracer.update({key: list(each.value) for key, each in request.settings.items()}, model)
+    settings = tracer.settings(model).items()
+    return {"settings": {k: {"value": [v] if isinstance(v, str) else v} for k, v in settings}}
+
+
+def _log_settings(services: Services, request: v2.LogSettingsRequest) -> Document:
+    if request.settings:
+        LOG_SETTINGS.update(plain(request.settings))
+    settings = LOG_SETTINGS.settings().items()
+    return {"settings": {key: {_LOG_FIELDS[type(value)]: value} for key, value in settings}}
 
 
 def _refuse_repository_name(name: str) -> None:
     if name:
         raise InvalidRequestError("repository_name must be empty: all repositories act as one.")
+
+
+CONTROLS = {
+    "ServerLive": Control(OPEN, lambda *_: {"live": True}),
+    "ServerReady": Control(OPEN, lambda services, _: {"ready": services.catalog.is_ready}),
+    "ServerMetadata": Control(READ, lambda *_: descriptions.server_metadata()),
+    "ModelReady": _of_model(lambda *model: {"ready": descriptions.is_model_ready(*model)}),
+    "ModelMetadata": _of_model(descriptions.model_metadata),
+    "ModelStatistics": _of_model(descriptions.statistics),
+    "ModelConfig": Control(READ, _config),
+    "RepositoryIndex": Control(INSPECT, _index),
+    "RepositoryModelLoad": Control(rights.LOAD_MODEL, _load),
+    "RepositoryModelUnload": Control(rights.UNLOAD_MODEL, _unload),
+    "SystemSharedMemoryStatus": Control(rights.LIST_REGIONS, partial(_regions, "system")),
+    "SystemSharedMemoryRegister": Control(rights.REGISTER, _register_system),
+    "SystemSharedMemoryUnregister": Control(rights.UNREGISTER, partial(_unregister, "system")),
+    "CudaSharedMemoryStatus": Control(rights.LIST_REGIONS, partial(_regions, "cuda")),
+    "CudaSharedMemoryRegister": Control(rights.REGISTER, _register_cuda),
+    "CudaSharedMemoryUnregister": Control(rights.UNREGISTER, partial(_unregister, "cuda")),
+    "TraceSetting": Control(INSPECT, _trace_settings, rights.SET_TRACE),
+    "LogSettings": Control(INSPECT, _log_settings, rights.SET_LOG),
+}

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from headrace.access.rights import READ
+from headrace.api.gate import Gate
 from headrace.api.grpc.call import GrpcCall
 from headrace.api.services import Services
 from headrace.api.v2 import grpc_calls, grpc_messages, inference
@@ -33,7 +35,7 @@ def infer(services: Services, call: GrpcCall, data: Buffer | None) -> None:
             model = services.catalog.find(message.model_name, message.model_version)
             is_slow = grpc_messages.is_slow_to_read(len(data), message, raw)
             if not (is_slow or model.signature.decoupled):
-                asked = grpc_messages.read(message, raw, services.memory)
+                asked = grpc_messages.read(message, raw, services)
                 reply = partial(_reply, call, model, asked)
                 call.on_cancel = model.submit(asked.request, reply).cancel
                 return
@@ -66,14 +68,14 @@ async def _read(
     services: Services, size: int, message: ModelInferRequest, raw: Sequence[Buffer]
 ) -> tuple[ServedModel, Asked]:
     if grpc_messages.is_slow_to_read(size, message, raw):
-        asked = await asyncio.to_thread(grpc_messages.read, message, raw, services.memory)
+        asked = await asyncio.to_thread(grpc_messages.read, message, raw, services)
     else:
-        asked = grpc_messages.read(message, raw, services.memory)
+        asked = grpc_messages.read(message, raw, services)
     return services.catalog.find(message.model_name, message.model_version), asked
 
 
-async def stream_infer(services: Services, stopping: asyncio.Event, call: GrpcCall) -> None:
-    stream = _Stream(services, call)
+async def stream_infer(gate: Gate, stopping: asyncio.Event, call: GrpcCall) -> None:
+    stream = _Stream(gate, call)
     reading = asyncio.create_task(stream.read())
     stopper = asyncio.create_task(stopping.wait())
     stopper.add_done_callback(lambda _: reading.cancel())
@@ -97,8 +99,8 @@ class _Open:
 
 
 class _Stream:
-    def __init__(self, services: Services, call: GrpcCall) -> None:
-        self._services = services
+    def __init__(self, gate: Gate, call: GrpcCall) -> None:
+        self._gate = gate
         self._call = call
         self._ends_on_error = call.headers.get(b"triton_grpc_error") == b"true"
         self._inbox: Inbox[_Open | None] = Inbox()
@@ -109,10 +111,13 @@ class _Stream:
 
     async def read(self) -> None:
         async for data in self._call:
+            # Each time, as a stream may outlast its key.
+            services = self._gate.admit(READ, self._call.headers.get)
             message = ModelInferRequest()
             try:
                 message, raw = grpc_messages.parse(data)
-                model, asked = await _read(self._services, len(data), message, raw)
+                services.key.count_request()
+                model, asked = await _read(services, len(data), message, raw)
             except RequestError as error:
                 receiver = partial(self._inbox.put, self._add(0, message.id))
                 self._in_order.place_for(receiver)(error, True)

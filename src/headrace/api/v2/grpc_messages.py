@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
+from headrace.api.services import Services
 from headrace.api.v2 import grpc_calls, inference, raw_contents, tensors
 from headrace.api.v2.inference import INLINE_BYTES, Wish
-from headrace.api.v2.shared_memory import REGION, ClientMemory
+from headrace.api.v2.shared_memory import REGION
 from headrace.core.errors import InvalidRequestError, quoted
 from headrace.core.inference import Buffer, InferRequest, InferResponse, Parameters, Tensor
 from headrace.core.protos.inference_pb2 import InferParameter, ModelInferRequest, ModelInferResponse
@@ -40,8 +41,8 @@ def is_slow_to_read(size: int, message: ModelInferRequest, raw: Sequence[Buffer]
     return size > INLINE_BYTES and (not raw or any(t.datatype == "BYTES" for t in message.inputs))
 
 
-def read(message: ModelInferRequest, raw: Sequence[Buffer], memory: ClientMemory) -> Asked:
-    used = 0
+def read(message: ModelInferRequest, raw: Sequence[Buffer], services: Services) -> Asked:
+    used, memory = 0, services.memory
     inputs: list[Tensor] = []
     for each in message.inputs:
         name, datatype, shape = each.name, each.datatype, tuple(each.shape[:])
@@ -63,7 +64,7 @@ def read(message: ModelInferRequest, raw: Sequence[Buffer], memory: ClientMemory
         )
     outputs = [(each.name, plain(each.parameters)) for each in message.outputs]
     wishes, parameters = inference.read_wishes(outputs, memory), plain(message.parameters)
-    request = inference.infer_request(inputs, wishes, message.id, parameters)
+    request = inference.infer_request(inputs, wishes, message.id, parameters, services.caller)
     return Asked(
         request, wishes, bool(inference.switch(parameters, inference.EMPTY_FINAL_RESPONSE))
     )

@@ -1,63 +1,87 @@
 """The table of gRPC methods, each with the right that it needs."""
 
 import asyncio
+import contextlib
 import inspect
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from headrace.access.rights import Right
+from headrace.access.audit import Deed
+from headrace.access.rights import INSPECT, OPEN, READ, RUN, Rule
+from headrace.api.exchange import new_request_id
+from headrace.api.gate import Gate
 from headrace.api.grpc.call import GrpcCall
 from headrace.api.services import Services
 from headrace.api.v2 import grpc_calls, grpc_infer
-from headrace.api.v2.grpc_control import Answer, Control
+from headrace.api.v2.grpc_control import CONTROLS, Control
 from headrace.api.v2.grpc_standard import HEALTH, INFERENCE, REFLECTION, Health, Reflection
 from headrace.core.errors import RequestError, UnknownRouteError, quoted
 from headrace.core.protos import inference_pb2
 
-_Method = Callable[[GrpcCall], Coroutine[Any, Any, Any]]
+
+class Method(NamedTuple):
+    rule: Rule
+    run: Callable[[GrpcCall], Coroutine[Any, Any, Any]] | None
+    """None is ModelInfer, which needs no task."""
+
+    refused_as: Rule | None = None
+    """In the audit log. A refused call's message is never read."""
 
 
 class GrpcMethods:
     def __init__(self, services: Services, stopping: asyncio.Event) -> None:
+        self._gate = gate = Gate(services)
         health, reflection = Health(services.catalog, stopping), Reflection()
-        stream_infer = partial(grpc_infer.stream_infer, services, stopping)
-        methods: dict[str, tuple[Right, _Method]] = {
-            f"{INFERENCE}/ModelStreamInfer": (Right.INFER, stream_infer),
-            f"{HEALTH}/Check": (Right.NONE, health.check),
-            f"{HEALTH}/Watch": (Right.NONE, health.watch),
+        stream_infer = partial(grpc_infer.stream_infer, gate, stopping)
+        methods = {
+            f"{INFERENCE}/ModelInfer": Method(RUN, None),
+            f"{INFERENCE}/ModelStreamInfer": Method(READ, stream_infer),
+            f"{HEALTH}/Check": Method(OPEN, health.check),
+            f"{HEALTH}/Watch": Method(OPEN, health.watch),
         }
         for service in REFLECTION:
-            methods[f"{service}/ServerReflectionInfo"] = Right.INSPECT, reflection.info
-        for name, (right, answer) in Control(services).methods().items():
-            methods[f"{INFERENCE}/{name}"] = right, partial(_answer, name, answer)
-        self._methods = {f"/{name}".encode(): entry for name, entry in methods.items()}
-        self._infer_path = f"/{INFERENCE}/ModelInfer".encode()
-        self._infer = partial(grpc_infer.infer, services)
-        self._keys = services.keys
+            methods[f"{service}/ServerReflectionInfo"] = Method(INSPECT, reflection.info)
+        for name, control in CONTROLS.items():
+            run = partial(self._answer, name, control)
+            methods[f"{INFERENCE}/{name}"] = Method(control.rule, run, control.change)
+        self.by_path = {f"/{name}".encode(): method for name, method in methods.items()}
 
     def on_call(self, call: GrpcCall) -> None:
-        path, authorization = call.headers.get(b":path", b""), call.headers.get(b"authorization")
+        rule, run, refused_as = self.by_path.get(call.headers.get(b":path", b""), _UNKNOWN)
         try:
-            if path == self._infer_path:
-                self._keys.require(Right.INFER, authorization)
-                call.on_message = self._infer
-                return
-            right, method = self._methods.get(path, (Right.INSPECT, None))
-            self._keys.require(right, authorization)
-            if method is None:
-                raise UnknownRouteError(f"There is no method {quoted(path.decode('latin-1'))}.")
-            grpc_calls.run(call, method(call))
+            services = self._gate.admit(rule, call.headers.get)
         except RequestError as error:
+            if (rule := refused_as or rule).action:
+                self._deed(rule, call, "").end(error)
             grpc_calls.fail(call, error)
+            return
+        if run is None:
+            call.on_message = partial(grpc_infer.infer, services)
+        else:
+            grpc_calls.run(call, run(call))
+
+    async def _answer(self, method: str, control: Control, call: GrpcCall) -> Message:
+        data = await grpc_calls.only_message(call)
+        request = grpc_calls.parse(getattr(inference_pb2, f"{method}Request"), data)
+        rule = control.change if control.change and request.settings else control.rule
+        target = getattr(request, "model_name", "") or getattr(request, "name", "")
+        with self._deed(rule, call, target) if rule.action else contextlib.nullcontext():
+            result = control.answer(self._gate.admit(rule, call.headers.get), request)
+            document = await result if inspect.isawaitable(result) else result
+        response: Message = getattr(inference_pb2, f"{method}Response")()
+        return json_format.ParseDict(document, response)
+
+    def _deed(self, rule: Rule, call: GrpcCall, target: str) -> Deed:
+        return self._gate.deed(rule, call.headers.get, target, call.peer, new_request_id())
 
 
-async def _answer(method: str, answer: Answer, call: GrpcCall) -> Message:
-    data = await grpc_calls.only_message(call)
-    result = answer(grpc_calls.parse(getattr(inference_pb2, f"{method}Request"), data), call)
-    document = await result if inspect.isawaitable(result) else result
-    response: Message = getattr(inference_pb2, f"{method}Response")()
-    return json_format.ParseDict(document, response)
+async def _unknown(call: GrpcCall) -> None:
+    path = call.headers.get(b":path", b"").decode("latin-1")
+    raise UnknownRouteError(f"There is no method {quoted(path)}.")
+
+
+_UNKNOWN = Method(INSPECT, _unknown)

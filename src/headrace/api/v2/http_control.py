@@ -6,7 +6,6 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from headrace.access.rights import Right
 from headrace.api.exchange import Exchange
 from headrace.api.services import Services
 from headrace.api.v2 import descriptions, model_control
@@ -81,13 +80,8 @@ async def stats(services: Services, exchange: Exchange, model: str = "", version
 
 
 async def index(services: Services, exchange: Exchange) -> None:
-    rows = await descriptions.repository_index(
-        services.catalog,
-        services.control.store,
-        only_ready=(await _read(exchange, IndexBody)).ready,
-        shows_reasons=services.keys.grants(Right.CONTROL, exchange.header(b"authorization")),
-    )
-    await _reply(exchange, rows)
+    only_ready = (await _read(exchange, IndexBody)).ready
+    await _reply(exchange, await descriptions.repository_index(services, only_ready=only_ready))
 
 
 async def load(services: Services, exchange: Exchange, model: str) -> None:

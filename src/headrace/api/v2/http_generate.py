@@ -12,6 +12,7 @@ from headrace.api.v2 import http_bodies, inference, tensors
 from headrace.api.v2.errors import error_body
 from headrace.api.v2.http_infer import one_response, response_head
 from headrace.api.write_pacer import EVENT_STREAM_HEADERS, PACER
+from headrace.core.caller import Caller
 from headrace.core.errors import InternalError, InvalidRequestError, RequestError, quoted
 from headrace.core.inference import InferRequest, InferResponse
 from headrace.core.responses import Inbox
@@ -69,13 +70,13 @@ async def _read(
     body = await http_bodies.read_plain_body(exchange, services.settings.max_body_bytes)
     signature = services.catalog.find(model, version).signature
     if len(body) <= inference.INLINE_BYTES:
-        request = _request(body, signature)
+        request = _request(body, signature, services.caller)
     else:
-        request = await asyncio.to_thread(_request, body, signature)
+        request = await asyncio.to_thread(_request, body, signature, services.caller)
     return services.catalog.find(model, version), request
 
 
-def _request(body: bytes, signature: Signature) -> InferRequest:
+def _request(body: bytes, signature: Signature, caller: Caller) -> InferRequest:
     """A key is an input if the model has one of that name, and else a parameter."""
     fields = http_bodies.decode(body, _DECODER)
     if "parameters" not in signature.inputs:
@@ -97,7 +98,7 @@ def _request(body: bytes, signature: Signature) -> InferRequest:
                 f"{quoted(name)} is not one of the inputs, {', '.join(signature.inputs)}. "
                 "As a parameter, it must be a string, a number, true or false."
             )
-    return inference.infer_request(inputs, (), id, parameters)
+    return inference.infer_request(inputs, (), id, parameters, caller)
 
 
 def _write(model: ServedModel, request: InferRequest, response: InferResponse) -> bytes:

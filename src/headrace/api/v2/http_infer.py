@@ -8,12 +8,14 @@ from typing import Any
 
 import msgspec
 
+from headrace.access.keys import Key
 from headrace.api.exchange import Exchange, new_request_id
 from headrace.api.http.request import HttpRequest
 from headrace.api.services import Services
 from headrace.api.v2 import http_bodies, inference, tensors
 from headrace.api.v2.inference import INLINE_BYTES, PLAIN, Wish
-from headrace.api.v2.shared_memory import REGION, ClientMemory
+from headrace.api.v2.shared_memory import REGION
+from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, quoted
 from headrace.core.inference import Buffer, InferRequest, InferResponse, Outcome, Tensor
 from headrace.core.responses import response_in, submit_for_one
@@ -69,12 +71,12 @@ async def infer(services: Services, exchange: Exchange, model: str, version: str
     if json_length is None:
         asked = None
     elif _is_quick_to_read(body, json_length):
-        asked = _read(body, json_length, services.memory)
+        asked = _read(body, json_length, services)
     else:
-        asked = await asyncio.to_thread(_read, body, json_length, services.memory)
+        asked = await asyncio.to_thread(_read, body, json_length, services)
     served = services.catalog.find(model, version)
     inference.refuse_decoupled(served, "generate_stream, or gRPC's ModelStreamInfer")
-    asked = asked or _read_raw(body, served.signature)
+    asked = asked or _read_raw(body, served.signature, services.caller)
     await _answer(served, asked, await one_response(exchange, served, asked.request), exchange)
 
 
@@ -93,8 +95,9 @@ def infer_at_once(
         ):
             resume(request, None)
             return
-        asked = _read(body, json_length, services.memory)
-        reply = partial(_reply, resume, request, served, asked)
+        services.key.count_request()
+        asked = _read(body, json_length, services)
+        reply = partial(_reply, resume, request, services.key, served, asked)
         request.on_hang_up = served.submit(asked.request, reply).cancel
     except Exception as error:
         resume(request, partial(_raise, error))
@@ -114,6 +117,7 @@ async def one_response(
 def _reply(
     resume: Resume,
     request: HttpRequest,
+    key: Key,
     model: ServedModel,
     asked: _Asked,
     outcome: Outcome,
@@ -130,6 +134,8 @@ def _reply(
         outputs = inference.outputs_as_wished(model, response, asked.wishes)
         parts = _write(model, asked, response, outputs)
         lines = _BINARY_LINES % len(parts[0]) if len(parts) > 1 else _JSON_LINE
+        if key.requests or key.tokens:
+            lines += b"".join([b"%b: %b\r\n" % each for each in key.rate_headers()])
         request.respond(200, b"%bx-request-id: %b\r\n" % (lines, new_request_id().encode()), parts)
     except Exception as error:
         resume(request, partial(_raise, error))
@@ -184,8 +190,8 @@ def _json_length(header: bytes | None, body_bytes: int) -> int | None:
     return int(header) or None
 
 
-def _read(body: bytes, at: int, memory: ClientMemory) -> _Asked:
-    view, json_length = memoryview(body), at
+def _read(body: bytes, at: int, services: Services) -> _Asked:
+    view, json_length, memory = memoryview(body), at, services.memory
     document = http_bodies.decode(view[:at], _DECODER)
     inputs: list[Tensor] = []
     for each in document.inputs:
@@ -216,11 +222,13 @@ def _read(body: bytes, at: int, memory: ClientMemory) -> _Asked:
         )
     outputs = [(each.name, each.parameters or {}) for each in document.outputs or ()]
     wishes, parameters = inference.read_wishes(outputs, memory), document.parameters or {}
-    request = inference.infer_request(inputs, wishes, document.id or "", parameters)
+    request = inference.infer_request(
+        inputs, wishes, document.id or "", parameters, services.caller
+    )
     return _Asked(request, wishes, bool(inference.switch(parameters, inference.BINARY_OUTPUTS)))
 
 
-def _read_raw(body: bytes, signature: Signature) -> _Asked:
+def _read_raw(body: bytes, signature: Signature, caller: Caller) -> _Asked:
     if len(signature.inputs) != 1:
         raise InvalidRequestError(
             f"A body with no JSON needs a model with 1 input; this has {len(signature.inputs)}."
@@ -233,7 +241,7 @@ def _read_raw(body: bytes, signature: Signature) -> _Asked:
     batch = (1,) * (signature.max_batch_size > 0)
     shape = batch + shape_for(spec.name, count, spec.shape[len(batch) :])
     tensor = tensors.from_bytes(spec.name, spec.datatype, shape, body)
-    return _Asked(InferRequest([tensor]), {}, is_binary=True)
+    return _Asked(InferRequest([tensor], caller=caller), {}, is_binary=True)
 
 
 def _is_binary(wish: Wish, by_default: bool) -> bool:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from urllib.parse import unquote
 
-from headrace.access.rights import Right
+from headrace.access import rights
+from headrace.access.rights import INSPECT, OPEN, READ, RUN, Rule
 from headrace.api.exchange import Exchange
-from headrace.api.services import Services
+from headrace.api.gate import Gate
 from headrace.api.v2 import http_control as control
 from headrace.api.v2.http_generate import generate, generate_stream
 from headrace.api.v2.http_infer import InferBody, infer
@@ -30,7 +31,7 @@ class Route:
 
     answer: Callable[..., Awaitable[None]]
     summary: str
-    right: Right = Right.INFER
+    rule: Rule
     body: type | None = None
 
     @functools.cached_property
@@ -45,35 +46,37 @@ class Route:
 
 def _routes() -> Iterator[Route]:
     model = "/v2/models/{model}[/versions/{version}]"
-    yield Route("POST", f"{model}/infer", infer, "Run a model on tensors", body=InferBody)
-    yield Route("POST", f"{model}/generate", generate, "Run a model on a JSON object", body=dict)
-    yield Route("POST", f"{model}/generate_stream", generate_stream, "The same, as SSE", body=dict)
+    yield Route("POST", f"{model}/infer", infer, "Run a model on tensors", RUN, InferBody)
+    yield Route("POST", f"{model}/generate", generate, "Run a model on a JSON object", RUN, dict)
+    yield Route("POST", f"{model}/generate_stream", generate_stream, "The same, as SSE", RUN, dict)
 
-    yield Route("GET", "/v2", control.server_metadata, "Describe the server")
-    yield Route("GET", "/v2/health/live", control.live, "200 while the server runs", Right.NONE)
+    yield Route("GET", "/v2", control.server_metadata, "Describe the server", READ)
+    yield Route("GET", "/v2/health/live", control.live, "200 while the server runs", OPEN)
     summary = "200 while every model is ready, else 503"
-    yield Route("GET", "/v2/health/ready", control.ready, summary, Right.NONE)
-    yield Route("GET", "/v2/models/stats", control.stats, "All models' statistics")
-    yield Route("GET", f"{model}/stats", control.stats, "A model's statistics")
-    yield Route("GET", f"{model}/ready", control.model_ready, "200 while it is ready, else 503")
-    yield Route("GET", f"{model}/config", control.config, "A model's whole configuration")
+    yield Route("GET", "/v2/health/ready", control.ready, summary, OPEN)
+    yield Route("GET", "/v2/models/stats", control.stats, "All models' statistics", READ)
+    yield Route("GET", f"{model}/stats", control.stats, "A model's statistics", READ)
+    yield Route(
+        "GET", f"{model}/ready", control.model_ready, "200 while it is ready, else 503", READ
+    )
+    yield Route("GET", f"{model}/config", control.config, "A model's whole configuration", READ)
 
-    for path, handler, name in (
-        ("/v2[/models/{model}]/trace/setting", control.trace_settings, "trace"),
-        ("/v2/logging", control.log_settings, "log"),
+    for path, handler, name, change in (
+        ("/v2[/models/{model}]/trace/setting", control.trace_settings, "trace", rights.SET_TRACE),
+        ("/v2/logging", control.log_settings, "log", rights.SET_LOG),
     ):
-        yield Route("GET", path, handler, f"Read the {name} settings", Right.INSPECT)
-        yield Route("POST", path, handler, f"Change the {name} settings", Right.CONTROL, dict)
-    yield Route("GET", model, control.metadata, "Describe a model")
+        yield Route("GET", path, handler, f"Read the {name} settings", INSPECT)
+        yield Route("POST", path, handler, f"Change the {name} settings", change, dict)
+    yield Route("GET", model, control.metadata, "Describe a model", READ)
 
     summary = "List the repositories' models"
-    yield Route(
-        "POST", "/v2/repository/index", control.index, summary, Right.INSPECT, control.IndexBody
-    )
+    yield Route("POST", "/v2/repository/index", control.index, summary, INSPECT, control.IndexBody)
     stored = "/v2/repository/models/{model}"
     summary = "Load a model, or load it again"
-    yield Route("POST", f"{stored}/load", control.load, summary, Right.CONTROL, control.LoadBody)
-    yield Route("POST", f"{stored}/unload", control.unload, "Unload a model", Right.CONTROL)
+    yield Route(
+        "POST", f"{stored}/load", control.load, summary, rights.LOAD_MODEL, control.LoadBody
+    )
+    yield Route("POST", f"{stored}/unload", control.unload, "Unload a model", rights.UNLOAD_MODEL)
 
     memories: tuple[tuple[Kind, Callable[..., Awaitable[None]], type], ...] = (
         ("system", control.register_system, control.SystemRegionBody),
@@ -81,24 +84,26 @@ def _routes() -> Iterator[Route]:
     )
     for kind, register, body in memories:
         path = f"/v2/{kind}sharedmemory"
-        yield Route("POST", path + "/region/{region}/register", register, "Add a region", body=body)
+        one = path + "/region/{region}"
+        yield Route("POST", f"{one}/register", register, "Add a region", rights.REGISTER, body)
         path += "[/region/{region}]"
-        yield Route("GET", f"{path}/status", partial(control.regions, kind), "List regions")
-        yield Route("POST", f"{path}/unregister", partial(control.unregister, kind), "Drop regions")
+        status, drop = partial(control.regions, kind), partial(control.unregister, kind)
+        yield Route("GET", f"{path}/status", status, "List regions", rights.LIST_REGIONS)
+        yield Route("POST", f"{path}/unregister", drop, "Drop regions", rights.UNREGISTER)
 
 
 ROUTES = tuple(_routes())
 
 
-def answer(services: Services, exchange: Exchange) -> Awaitable[None]:
-    path, authorization = exchange.scope["path"], exchange.header(b"authorization")
+def answer(gate: Gate, exchange: Exchange) -> Awaitable[None]:
+    path = exchange.scope["path"]
     find = _find_remembered if len(path) <= _LONGEST_REMEMBERED_PATH else _find
     try:
         route, parts = find(exchange.scope["method"], path)
     except RequestError:
-        services.keys.require(Right.INSPECT, authorization)
+        gate.admit_exchange(exchange, INSPECT)
         raise
-    services.keys.require(route.right, authorization)
+    services = gate.admit_exchange(exchange, route.rule, "/".join(parts.values()))
     return route.answer(services, exchange, **parts)
 
 

@@ -8,6 +8,7 @@ import msgspec
 from headrace.api.v2 import tensors
 from headrace.api.v2.classification import classify
 from headrace.api.v2.shared_memory import REGION, ClientMemory, Span
+from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, quoted
 from headrace.core.inference import InferRequest, InferResponse, Parameters, Tensor
 from headrace.core.signature import Shape
@@ -36,10 +37,14 @@ _BY_FORM = {None: PLAIN, True: Wish(is_binary=True), False: Wish(is_binary=False
 
 
 def infer_request(
-    inputs: Sequence[Tensor], outputs: Iterable[str], id: str, parameters: Parameters
+    inputs: Sequence[Tensor],
+    outputs: Iterable[str],
+    id: str,
+    parameters: Parameters,
+    caller: Caller,
 ) -> InferRequest:
     if not parameters:
-        return InferRequest(inputs, tuple(outputs), id)
+        return InferRequest(inputs, tuple(outputs), id, caller=caller)
     own = {key: value for key, value in parameters.items() if key not in _OF_THE_WIRE}
     for key, value in own.items():
         if key.startswith("triton_"):
@@ -47,7 +52,7 @@ def infer_request(
         if isinstance(value, float) and value - value != 0:
             raise InvalidRequestError(f"The parameter {quoted(key)} must be a finite number.")
     priority, timeout_us = _whole(parameters, "priority"), _whole(parameters, "timeout")
-    return InferRequest(inputs, tuple(outputs), id, own, priority, timeout_us)
+    return InferRequest(inputs, tuple(outputs), id, own, priority, timeout_us, caller=caller)
 
 
 def read_wishes(

@@ -31,7 +31,7 @@ def test_only_health_is_open_over_http(locked):
             url = path.format(model="echo", version="1", region="r")
             status = locked.http.request(route.method, url).status_code
             assert status == (200 if path.startswith("/v2/health/") else 401), path
-            if route.right is Right.CONTROL:
+            if route.rule.right is Right.CONTROL:
                 assert (
                     locked.http.request(route.method, url, headers=bearing(USER)).status_code == 401
                 )

@@ -6,7 +6,9 @@ from functools import partial
 import msgspec
 from fastapi import APIRouter, Request, Response
 
+from headrace.access.rights import READ
 from headrace.api.answering import Call, answer
+from headrace.api.cold_rules import needs
 from headrace.api.exchange import Exchange
 from headrace.api.image_fetching import fetched
 from headrace.api.openai.responses.items import FindItem, Item, messages_of
@@ -14,7 +16,7 @@ from headrace.api.openai.responses.reply import ResponseReply, response_id_of
 from headrace.api.openai.responses.request import ResponseBody, parse_response, request_of
 from headrace.api.openai.responses.store import ResponseStore, Stored
 from headrace.api.route import Route, parsed
-from headrace.api.service_headers import Caller, caller_of
+from headrace.api.service_headers import Owner, owner_of
 from headrace.api.services import Services
 from headrace.core.errors import NotFoundError, quoted
 from headrace.core.generation import Message
@@ -36,13 +38,13 @@ def _output_of(response: bytes) -> list[Item]:
     return msgspec.json.decode(response, type=_Output).output
 
 
-def _item_finder(store: ResponseStore, caller: Caller) -> FindItem:
+def _item_finder(store: ResponseStore, owner: Owner) -> FindItem:
     """For one input. It gives each item once, so that a short input cannot grow without bound."""
     unused: dict[str, dict[str | None, Item]] = {}
 
     def find(id: str, path: str) -> Item:
         if (source := response_id_of(id)) not in unused:
-            output = _output_of(store.get(source, caller, path).body)
+            output = _output_of(store.get(source, owner, path).body)
             unused[source] = {item.id: item for item in output}
         if id not in unused[source]:
             raise NotFoundError(
@@ -54,24 +56,24 @@ def _item_finder(store: ResponseStore, caller: Caller) -> FindItem:
 
 
 def _parse(
-    store: ResponseStore, caller: Caller, data: bytes
+    store: ResponseStore, owner: Owner, data: bytes
 ) -> tuple[ResponseBody, tuple[Message, ...]]:
     body, earlier = parse_response(data), tuple[Message, ...]()
     if body.previous_response_id is not None:
-        earlier = store.get(body.previous_response_id, caller, "previous_response_id").conversation
-    return body, (*earlier, *messages_of(body.items(), _item_finder(store, caller)))
+        earlier = store.get(body.previous_response_id, owner, "previous_response_id").conversation
+    return body, (*earlier, *messages_of(body.items(), _item_finder(store, owner)))
 
 
 async def _create(services: Services, exchange: Exchange, data: bytes) -> None:
-    store, caller = services.responses, caller_of(exchange.header)
-    body, conversation = await parsed(partial(_parse, store, caller), data)
+    store, owner = services.responses, owner_of(exchange.header)
+    body, conversation = await parsed(partial(_parse, store, owner), data)
     # Here, so that the images are stored, and a later turn sees the same ones.
     async with exchange.watching_for_hang_up():
         conversation = await fetched(conversation, services.settings.media_hosts)
 
     def keep(id: str, response: bytes) -> None:
-        output = messages_of(_output_of(response), _item_finder(store, caller))
-        store.put(id, Stored(caller, response, (*conversation, *output)))
+        output = messages_of(_output_of(response), _item_finder(store, owner))
+        store.put(id, Stored(owner, response, (*conversation, *output)))
 
     call = Call(body.model, (request_of(body, conversation),), bool(body.stream))
     reply = ResponseReply(body, keep if store.keep_s and body.store is not False else None)
@@ -80,7 +82,7 @@ async def _create(services: Services, exchange: Exchange, data: bytes) -> None:
 
 
 async def _count(services: Services, exchange: Exchange, data: bytes) -> None:
-    parse = partial(_parse, services.responses, caller_of(exchange.header))
+    parse = partial(_parse, services.responses, owner_of(exchange.header))
     body, conversation = await parsed(parse, data)
     prompt = request_of(body, conversation).prompt
     tokens = await services.language_model(body.model).tokenize(prompt)
@@ -93,10 +95,10 @@ COUNT_INPUT = Route("Count a response's input tokens", ResponseBody, _count)
 
 
 def stored_response_routes(store: ResponseStore) -> APIRouter:
-    router = APIRouter()
+    router = APIRouter(dependencies=[needs(READ)])
 
     def find(id: str, request: Request) -> Stored:
-        return store.get(id, caller_of(dict(reversed(request.headers.raw)).get))
+        return store.get(id, owner_of(dict(reversed(request.headers.raw)).get))
 
     @router.get("/v1/responses/{id}", summary="Get a stored response")
     async def get_response(id: str, request: Request) -> Response:

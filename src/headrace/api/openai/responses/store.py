@@ -1,10 +1,10 @@
-"""Recent responses, each for the caller that made it: bounded in number, in bytes and in age."""
+"""Recent responses, each for the owner that made it: bounded in number, in bytes and in age."""
 
 import asyncio
 import sys
 from dataclasses import dataclass
 
-from headrace.api.service_headers import Caller
+from headrace.api.service_headers import Owner
 from headrace.core.errors import NotFoundError, quoted
 from headrace.core.generation import Message
 
@@ -16,7 +16,7 @@ _MESSAGE_BYTES = 200
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    caller: Caller
+    owner: Owner
     body: bytes
     conversation: tuple[Message, ...]
     """All that led to it and its own output, but no instructions. It needs no other response."""
@@ -39,10 +39,10 @@ class ResponseStore:
         self._entries[id] = stored, size, end
         self._size += size
 
-    def get(self, id: str, caller: Caller, field: str | None = None) -> Stored:
+    def get(self, id: str, owner: Owner, field: str | None = None) -> Stored:
         """Safe on any thread."""
         entry = self._entries.get(id)
-        if entry is None or entry[0].caller != caller:
+        if entry is None or entry[0].owner != owner:
             raise NotFoundError(
                 f"No response {quoted(id)} is stored for this key and tenant. One is kept for "
                 f"{self.keep_s:g} s at most.",

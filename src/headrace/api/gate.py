@@ -1,0 +1,41 @@
+"""The one way in, on either wire: a route gets its Services only from here, for a rule."""
+
+import functools
+
+from headrace.access.audit import Deed
+from headrace.access.rights import Rule
+from headrace.api.exchange import Exchange
+from headrace.api.service_headers import DEADLINE, TENANT, Header, authorization_of
+from headrace.api.services import Services
+
+_REMEMBERED_CALLERS = 4096
+
+
+class Gate:
+    def __init__(self, services: Services) -> None:
+        self._keys = services.settings.keys
+        self._services_for = functools.lru_cache(_REMEMBERED_CALLERS)(services.seen_by)
+
+    def admit(self, rule: Rule, header: Header) -> Services:
+        """As the caller sees them. Raises RequestError."""
+        key = self._keys.require(rule.right, authorization_of(header))
+        services = self._services_for(key, header(TENANT), header(DEADLINE))
+        if rule.is_counted:
+            key.count_request()
+        return services
+
+    def admit_exchange(self, exchange: Exchange, rule: Rule, target: str = "") -> Services:
+        """Whoever answers the exchange ends its deed."""
+        if rule.action:
+            peer = exchange.scope["client"][0]
+            exchange.deed = self.deed(rule, exchange.header, target, peer, exchange.request_id)
+        if rule.is_counted:
+            self.tell_rates(exchange)
+        return self.admit(rule, exchange.header)
+
+    def tell_rates(self, exchange: Exchange) -> None:
+        exchange.more_headers = self._keys.find(authorization_of(exchange.header)).rate_headers
+
+    def deed(self, rule: Rule, header: Header, target: str, peer: str, request_id: str) -> Deed:
+        key = self._keys.find(authorization_of(header))
+        return Deed(rule.action, target, key.caller.key_name, key.tenant, peer, request_id)
