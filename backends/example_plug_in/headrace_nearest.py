@@ -9,7 +9,7 @@ Tensors = dict[str, Any]
 
 
 def load(model: Any) -> Callable[[Tensors], Tensors]:
-    vectors = np.load(model.path / "vectors.npy")
+    vectors = np.load(model.path / "vectors.npy").astype(np.float32)
     vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     count = int(model.parameters.get("count", "1"))
 

@@ -102,7 +102,7 @@ class WorkerProcess:
             plan.replicas,
             plan.alone,
             plan.role,
-            plan.tokenizer and str(plan.tokenizer),
+            None if plan.tokenizer is None else str(plan.tokenizer),
             plan.peer_host,
             *plan.tls_files,
         )

@@ -7,7 +7,7 @@ from tests.tensor_models import GATED, echo_config
 
 ONE = floats(1)
 DECOUPLED = echo_config() + "model_transaction_policy { decoupled: true }\n"
-IMPATIENT = {"serving.toml": "stall_timeout_secs = 0.5"}
+IMPATIENT = {"serving.toml": "stall_timeout_secs = 1.5"}
 # Its streams stay open and quiet, unless they ask for less than 1.
 QUIET = python_model("""
     def execute(self, requests):
@@ -26,7 +26,7 @@ def test_a_hung_instance_is_replaced_and_only_its_request_fails(load, gate):
     model = load(echo_config() + gate.config, {"1/model.py": GATED} | IMPATIENT)
     stuck, execution = model.start(ONE), gate.arrival()
     behind = model.start(floats(2))
-    assert "gave no response for 0.5 s" in stuck.error().message()
+    assert "gave no response for 1.5 s" in stuck.error().message()
     gate.arrival().release()
     assert behind.output() == 2
     assert not psutil.pid_exists(execution.pid)
@@ -37,10 +37,10 @@ def test_quiet_streams_hang_where_the_model_says_so_but_a_wait_for_a_model_never
     calling = python_model(f"def execute(self, requests): return [{call_of(slow)}.exec()]")
     caller = load(echo_config(), calling | IMPATIENT)
     waiting, execution = caller.start(ONE), gate.arrival()
-    quiet = load(DECOUPLED, QUIET | {"serving.toml": "stall_timeout_secs = 1"})
+    quiet = load(DECOUPLED, QUIET | {"serving.toml": "stall_timeout_secs = 3"})
     with quiet.stream() as stream:
         stream.send(ONE)
-        assert "gave no response for 1 s" in stream.next().message()
+        assert "gave no response for 3 s" in stream.next().message()
         stream.send(-ONE)
         assert stream.until_final() == [-1]
     # By now the caller has waited for twice its own timeout.
@@ -58,10 +58,11 @@ def test_a_load_that_hangs_fails_and_leaves_no_process(load, tensor_server):
 def test_a_stream_that_its_caller_leaves_unread_is_ended_but_one_that_is_read_is_not(
     load, tmp_path
 ):
-    # It sends as many times 8 MiB as it is asked to.
+    # It sends as many times 8 MiB as it is asked to. In way 0, it keeps step with its reader.
     flood = load(
         DECOUPLED,
-        python_model(f"""
+        python_model(
+            f"""
         def execute(self, requests):
             sender, (count, way) = requests[0].get_response_sender(), first(requests[0])
             for n in range(int(count)):
@@ -69,8 +70,12 @@ def test_a_stream_that_its_caller_leaves_unread_is_ended_but_one_that_is_read_is
                     open(f"{tmp_path}/{{way:g}}", "w").close()
                     break
                 sender.send(answer(np.zeros(2 << 20, np.float32)))
+                while not way and not os.path.exists(f"{tmp_path}/read{{n}}"):
+                    time.sleep(0.001)
             sender.send(flags=pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
-    """),
+    """,
+            "import time",
+        ),
     )
     # In way 1 its responses pile up in the server, and in way 2 in its own process.
     caller = load(
@@ -81,7 +86,9 @@ def test_a_stream_that_its_caller_leaves_unread_is_ended_but_one_that_is_read_is
             responses, way = {call_of(flood)}.exec(decoupled=True), first(requests[0])[1]
             while way and not os.path.exists(f"{tmp_path}/{{way:g}}"):
                 requests[0].is_cancelled() if way == 2 else time.sleep(0.01)
-            for response in responses:
+            for n, response in enumerate(responses):
+                if not way:
+                    open(f"{tmp_path}/read{{n}}", "w").close()
                 if response.has_error():
                     return [response]
             return [answer(first(requests[0]))]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from headrace.repository.placement.outline import Outline
 from headrace.repository.source import EMBEDDED, WorkerGroup
 from headrace_engines.contract import sizing
+from headrace_engines.contract.embedded_options import parse_options
 from headrace_engines.contract.shards import Shape
 from headrace_engines.contract.sizing import BLOCK_SIZE, Demand
 
@@ -100,8 +101,8 @@ def _adapter_elements(shape: Shape, options: Mapping[str, object], ranks: int) -
     heads = -(-shape.heads // ranks) + -(-shape.kv_heads // ranks)
     inner = -(-shape.intermediate_size // ranks)
     sides = 7 * shape.hidden_size + 2 * heads * shape.head_dim + 3 * inner
-    slots = (count_of(options, "max_loras") or 4) * (count_of(options, "max_lora_rank") or 16)
-    return shape.layers * sides * slots
+    settled = parse_options(options, on_gpu=True)
+    return shape.layers * sides * settled.max_loras * settled.max_lora_rank
 
 
 def _demand(group: WorkerGroup, outline: Outline, *, on_gpu: bool) -> Demand:
