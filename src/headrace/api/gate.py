@@ -3,7 +3,7 @@
 import functools
 
 from headrace.access.audit import Deed
-from headrace.access.rights import Rule
+from headrace.access.rights import READ, RUN, Rule
 from headrace.api.exchange import Exchange
 from headrace.api.service_headers import DEADLINE, TENANT, Header, authorization_of
 from headrace.api.services import Services
@@ -13,13 +13,18 @@ _REMEMBERED_CALLERS = 4096
 
 class Gate:
     def __init__(self, services: Services) -> None:
-        self._keys = services.settings.keys
+        self._keys = keys = services.settings.keys
         self._services_for = functools.lru_cache(_REMEMBERED_CALLERS)(services.seen_by)
+        self._open = self._services_for(keys.keyless, None, None) if keys.is_open else None
 
     def admit(self, rule: Rule, header: Header) -> Services:
         """As the caller sees them. Raises RequestError."""
+        tenant, deadline = header(TENANT), header(DEADLINE)
+        # The hot path of a server with no keys.
+        if self._open and (rule is RUN or rule is READ) and tenant is deadline is None:
+            return self._open
         key = self._keys.require(rule.right, authorization_of(header))
-        services = self._services_for(key, header(TENANT), header(DEADLINE))
+        services = self._services_for(key, tenant, deadline)
         if rule.is_counted:
             key.count_request()
         return services

@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from headrace.access import key_file
+from headrace_backends.contract import encoders
 from tests.backends.served_models import python_model
 from tests.server.pipelines.conftest import front_config
 from tests.server.pipelines.ensembles import ensemble
@@ -39,6 +40,16 @@ SUMMER = """
         id = request.correlation_id()
         self.sums[id] = first(request) + (0 if request.flags() & 1 else self.sums[id])
         return [answer(self.sums[id])]
+"""
+EMBEDDER = f"""
+    def execute(self, requests):
+        row = pb_utils.Tensor("{encoders.EMBEDDING}", np.ones(2, "f"))
+        return [pb_utils.InferenceResponse([row], parameters={{"{encoders.PROMPT_TOKENS}": 5}})]
+"""
+EMBEDDER_CONFIG = f"""
+    backend: "python"
+    input {{ name: "{encoders.TEXT}" data_type: TYPE_STRING dims: 1 }}
+    output {{ name: "{encoders.EMBEDDING}" data_type: TYPE_FP32 dims: 2 }}
 """
 SEQUENCES = """
     sequence_batching { max_sequence_idle_microseconds: 100000000
@@ -73,6 +84,7 @@ def write_models(repository, checkpoint):
     write_model(repository, "outer", ensemble(("router", "INPUT0", "OUTPUT0"), extra=CACHED), {})
     calls = {"serving.toml": 'calls = ["echo", "tiny"]'}
     write_model(repository, "router", echo_config(), python_model(ROUTER) | calls)
+    write_model(repository, "embedder", EMBEDDER_CONFIG, python_model(EMBEDDER))
     write_model(repository, "summer", echo_config() + SEQUENCES, python_model(SUMMER))
 
 

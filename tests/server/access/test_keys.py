@@ -162,9 +162,9 @@ def test_a_request_rate_holds_on_every_wire_and_outlasts_a_reload(keyed):
 
 
 def test_tokens_are_charged_to_a_client_that_hangs_up(keyed):
-    key = keyed.add_key(tokens_per_minute=30)
+    key = keyed.add_key(tokens_per_minute=4)
     with endless(keyed, key) as stream:
-        assert 20 < int(stream.response.headers["x-ratelimit-remaining-tokens"]) < 30
+        assert 0 < int(stream.response.headers["x-ratelimit-remaining-tokens"]) < 4
         before = keyed.metric("generated_tokens_total")
         eventually(lambda: keyed.metric("generated_tokens_total") > before + 200)
     keyed.wait_for_metric("running_requests", 0)
@@ -172,8 +172,10 @@ def test_tokens_are_charged_to_a_client_that_hangs_up(keyed):
     assert (refused.status_code, refused.headers["x-ratelimit-remaining-tokens"]) == (429, "0")
 
 
-def test_tokens_are_charged_through_pipelines(keyed):
+def test_tokens_are_charged_through_pipelines_and_for_embeddings(keyed):
+    embedding = {"model": "embedder", "input": "Hi"}
     for call in (
+        lambda key: keyed.http.post("/v1/embeddings", json=embedding, headers=key),
         lambda key: complete(keyed, key, model="front"),
         lambda key: keyed.infer("router", key, to="tiny"),
     ):
