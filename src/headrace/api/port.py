@@ -49,6 +49,8 @@ class Ports:
         self._turned_away: dict[Connection, None] = {}
         """The oldest first."""
         self._arriving: set[asyncio.Task[None]] = set()
+        self._expected: set[socket.socket] = set()
+        """Accepted within the limit, and not yet among the admitted."""
         self._is_draining = self._has_warned = False
         self._changed = asyncio.Event()
 
@@ -96,7 +98,8 @@ class Ports:
                 asyncio.get_running_loop().remove_reader(port.listener)
                 asyncio.get_running_loop().call_later(_ACCEPT_AGAIN_S, self._listen, port)
                 return
-            cause = self._cause_to_turn_away()
+            if (cause := self._cause_to_turn_away()) is None:
+                self._expected.add(client)
             self._arriving.add(task := asyncio.create_task(self._open(port, client, cause)))
             task.add_done_callback(self._arriving.discard)
             # The one that it displaces gives its descriptor back only in a later turn.
@@ -106,7 +109,7 @@ class Ports:
     def _cause_to_turn_away(self) -> str | None:
         if self._is_draining:
             return "The server is stopping."
-        if len(self._admitted) + len(self._arriving) < self._limit:
+        if len(self._admitted) + len(self._expected) < self._limit:
             return None
         if not self._has_warned:
             self._has_warned = True
@@ -115,7 +118,7 @@ class Ports:
 
     async def _open(self, port: Port, client: socket.socket, cause: str | None) -> None:
         def connect() -> asyncio.Protocol:
-            on_open = self._on_admitted if cause is None else self._on_turned_away
+            on_open = partial(self._on_admitted, client) if cause is None else self._on_turned_away
             connection = port.connect(partial(self._on_change, on_open), cause)
             return connection if port.tls is None else TlsLayer(port.tls, connection)
 
@@ -124,6 +127,8 @@ class Ports:
             await asyncio.get_running_loop().connect_accepted_socket(connect, client)
         except OSError:
             client.close()
+        finally:
+            self._expected.discard(client)
 
     def _on_change(
         self, on_open: Callable[[Connection], None], connection: Connection, is_open: bool
@@ -135,7 +140,8 @@ class Ports:
             self._turned_away.pop(connection, None)
             self._changed.set()
 
-    def _on_admitted(self, connection: Connection) -> None:
+    def _on_admitted(self, client: socket.socket, connection: Connection) -> None:
+        self._expected.discard(client)
         self._admitted.add(connection)
         if self._is_draining:
             connection.leave()
