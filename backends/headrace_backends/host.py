@@ -11,12 +11,11 @@ from typing import Any, NoReturn
 
 from . import arrays, calls
 from .contract.channel import Buffer
-from .contract.datatypes import datatype_of_config
 from .exiting import run_then_exit
 from .interface import Backend, ModelError, ModelSpec, Response
 from .link import Link
 from .loading import backend_for
-from .request import OPEN, OUTPUT_DATATYPES, WorkerRequest, fail_batch, send_results
+from .request import OPEN, WorkerRequest, fail_batch, send_results
 
 
 def serve(socket_fd: int, memory_fd: int) -> NoReturn:
@@ -52,8 +51,6 @@ class _Host:
         if (order := self._next_order())[0] != "start":
             raise ModelError("it was stopped while it loaded")
         self._is_stateless = "sequence_batching" not in order[1]
-        for output in order[1]["output"]:
-            OUTPUT_DATATYPES[output["name"]] = datatype_of_config(output["data_type"])
         backend.start(order[1])
         return backend
 

@@ -14,9 +14,6 @@ from .link import Link
 OPEN: dict[int, WorkerRequest] = {}
 """A worker's requests that have not ended, by key."""
 
-OUTPUT_DATATYPES: dict[str, str] = {}
-"""As the model's configuration has them."""
-
 
 class WorkerRequest:
     __slots__ = ("_has_sent", "cancelled", "fault", "id", "inputs", "key", "outputs", "parameters")
@@ -77,11 +74,6 @@ class WorkerRequest:
                 for name, array in response.outputs.items():
                     if name in self.outputs:
                         datatype, data = arrays.encode(array)
-                        if datatype != OUTPUT_DATATYPES.get(name, datatype):
-                            raise ModelError(
-                                f"The model gave output {name!r} the datatype {datatype}, "
-                                f"but its configuration says {OUTPUT_DATATYPES[name]}."
-                            )
                         tensors.append((name, datatype, array.shape, len(data)))
                         parts.append(data)
             except Exception as cause:

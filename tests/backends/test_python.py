@@ -53,18 +53,13 @@ def test_outputs_may_be_views_in_any_order_of_bytes_or_text(load):
     files = python_model("""
         def execute(self, requests):
             grid = np.arange(4096, dtype=np.float32).reshape(64, 64)
-            forms = [grid.T, grid.astype(">f4"), np.ma.array(grid)]
-            text = pb_utils.Tensor("OUTPUT1", np.array([["é", "ab"]]))
-            number = pb_utils.Tensor("OUTPUT0", forms[int(first(requests[0]).item())])
-            return [pb_utils.InferenceResponse([number, text])]
+            forms = [grid.T, grid.astype(">f4"), np.ma.array(grid), np.array([["é", "ab"]])]
+            return [answer(forms[int(first(requests[0]).item())])]
     """)
-    text = 'output { name: "OUTPUT1" data_type: TYPE_STRING dims: [-1, -1] }'
-    model = load(echo_config(dims=[-1, -1]) + text, files)
+    model = load(echo_config(dims=[-1, -1]), files)
     grid = np.arange(4096).reshape(64, 64)
-    for form, expected in enumerate([grid.T, grid, grid]):
-        outputs = model.infer(floats([form]))
-        np.testing.assert_array_equal(outputs["OUTPUT0"], expected)
-        assert outputs["OUTPUT1"].tolist() == [["é".encode(), b"ab"]]
+    for form, expected in enumerate([grid.T, grid, grid, [["é".encode(), b"ab"]]]):
+        np.testing.assert_array_equal(model(floats([form])), np.array(expected, object))
 
 
 def test_an_empty_tensor_too_large_for_numpy_harms_nobody(load):
@@ -214,7 +209,7 @@ def test_a_models_mistakes_are_named_and_it_serves_on(load):
         message = refusal(model, np.array([code.encode()], object)).message()
         assert reason in message
         assert "secret" not in message
-    assert model(np.array([b"[report(1)]"], object)) == b"1"
+    assert model(np.array([b"[answer(np.ones(1))]"], object)) == 1
 
 
 def test_parameters_go_to_the_model_and_come_back(load):

@@ -13,7 +13,7 @@ from headrace_engines.contract import launch
 SERVER_KEYS = ("HEADRACE_API_KEY", "HEADRACE_ADMIN_KEY", "HEADRACE_JOIN_SECRET")
 """Variables that no other process inherits."""
 
-_SECRETS = (*SERVER_KEYS, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "RAY_AUTH_TOKEN")
+_SECRETS = (*SERVER_KEYS, "RAY_AUTH_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def environment_link(engine: str) -> Path:
     return data / "headrace/engines" / engine
 
 
-def without_secrets() -> dict[str, str]:
+def without_secrets(*others: str) -> dict[str, str]:
     """The variables that a worker inherits."""
-    return {name: value for name, value in os.environ.items() if name not in _SECRETS}
+    return {name: value for name, value in os.environ.items() if name not in _SECRETS + others}
 
 
 def lend_engines(folder: Path, environment: dict[str, str]) -> None:

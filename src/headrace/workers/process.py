@@ -187,7 +187,8 @@ async def lines_of(pipe: IO[bytes]) -> AsyncGenerator[bytes, None]:
 
 
 def _environment(plan: WorkerPlan) -> dict[str, str]:
-    environment = without_secrets()
+    # An engine is given a complete folder. Only a tensor model may have a use for the hub.
+    environment = without_secrets("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
     if plan.gpus is not None:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(plan.gpus)
     return environment

@@ -22,9 +22,7 @@ def warmup(data, datatype="INT8", more=""):
 
 def test_samples_run_in_their_batches_before_any_request_and_are_not_counted(load):
     config = (
-        echo_config(["INT8"], max_batch_size=4).replace(
-            '"OUTPUT0" data_type: TYPE_INT8', '"OUTPUT0" data_type: TYPE_STRING'
-        )
+        echo_config(["INT8"], max_batch_size=4)
         + warmup("zero_data: true", more="batch_size: 3 count: 2")
         + warmup('input_data_file: "pair"')
         + warmup("random_data: true")

@@ -10,8 +10,8 @@ from tests.backends.served_models import Model, python_model, refusal
 from tests.server.running_server import RunningServer
 from tests.tensor_models import echo_config, write_model
 
-SECRETS = {"HF_TOKEN": "hf_0123456789", "HEADRACE_JOIN_SECRET": "join-0123456789abcdef"}
-ITS_OWN = {"STORE_PASSWORD": "open-sesame-42"}
+SECRETS = {"RAY_AUTH_TOKEN": "ray-0123456789", "HEADRACE_JOIN_SECRET": "join-0123456789abcdef"}
+ITS_OWN = {"STORE_PASSWORD": "open-sesame-42", "HF_TOKEN": "hf_0123456789"}
 TELLTALE = """
     def execute(self, requests):
         if (text := first(requests[0])[0].decode()) == "variables":

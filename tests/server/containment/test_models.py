@@ -99,13 +99,3 @@ def test_a_stream_that_its_caller_leaves_unread_is_ended_but_one_that_is_read_is
     for way in (1, 2):
         assert "faster than they were read" in refusal(caller, floats(400, way)).message()
     assert list(caller(floats(48, 0))) == [48, 0]
-
-
-def test_an_output_of_another_datatype_fails_its_request(load):
-    body = """
-        def execute(self, requests):
-            return [answer(np.ones(1, np.float32 if first(requests[0]) > 0 else np.float64))]
-    """
-    model = load(echo_config(), python_model(body))
-    assert "datatype FP64, but its configuration says FP32" in refusal(model, -ONE).message()
-    assert model(ONE) == ONE

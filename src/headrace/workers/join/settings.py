@@ -58,12 +58,12 @@ class Tls:
 
     @property
     def files(self) -> tuple[str | None, str | None, str | None]:
-        ca, cert, key = (each and str(each.absolute()) for each in (self.ca, self.cert, self.key))
+        ca, cert, key = (str(p.absolute()) if p else None for p in (self.ca, self.cert, self.key))
         return ca, cert, key
 
     def as_client(self) -> ssl.SSLContext | None:
         try:
-            return self.ca and ssl.create_default_context(cafile=self.ca)
+            return ssl.create_default_context(cafile=self.ca) if self.ca else None
         except OSError as error:
             raise OperatorError(f"cannot use --join-tls-ca {self.ca}: {error.strerror}") from None
 
