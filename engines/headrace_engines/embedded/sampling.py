@@ -76,7 +76,7 @@ def _logprobs(row: Logits, token: int, top: int) -> pb.TokenLogprobs:
     shifted = row - row.max()
     log_total = np.log(np.exp(np.maximum(shifted, _LEAST_EXPONENT)).sum())
     logprobs = pb.TokenLogprobs(
-        logprob=shifted[token] - log_total, rank=np.count_nonzero(row > row[token]) + 1
+        logprob=shifted[token] - log_total, rank=int(np.count_nonzero(row > row[token])) + 1
     )
     if top := min(top, len(row)):
         leaders = np.flatnonzero(row >= np.partition(row, -top)[-top])

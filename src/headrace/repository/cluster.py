@@ -17,8 +17,9 @@ class Cluster:
     @contextlib.asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as held:
-            for part in filter(None, (self.port, self.ray)):
-                await held.enter_async_context(part.open())
+            for part in (self.port, self.ray):
+                if part is not None:
+                    await held.enter_async_context(part.open())
             yield
 
     def note_loaded(self, is_loaded: bool) -> None:

@@ -70,6 +70,7 @@ class Fetching:
             raise ValueError(f"its blocks are {parameters.kv_format}, not {self._kv_format}")
         request = bytes.fromhex(parameters.ticket) + b"".join(hashes[begin:])
         with dial_peer(parameters.address, self._spec) as channel:
+            fetch: grpc.UnaryStreamMultiCallable[bytes, bytes]
             fetch = channel.unary_stream(f"/{SERVICE_NAME}/{METHOD_NAME}")
             end = begin
             for piece in fetch(request, timeout=deadline - time.monotonic()):

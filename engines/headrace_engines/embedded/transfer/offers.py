@@ -57,6 +57,7 @@ class Offers:
         self._piece_blocks = max(1, PIECE_BYTES // block_bytes)
         # Only the engine's thread changes it.
         self._offers: dict[bytes, _Offer] = {}
+        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]]
         methods = {METHOD_NAME: grpc.unary_stream_rpc_method_handler(self._serve)}
         limit = {"grpc.max_receive_message_length": _LONGEST_REQUEST}
         self._server = grpc.server(

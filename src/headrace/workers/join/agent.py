@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import grpc
 from msgspec.structs import replace
@@ -36,7 +37,8 @@ class Agent:
         dialling = asyncio.gather(*(each.run() for each in self._dialers))
         keeping = asyncio.create_task(self._keeper.keep(self))
         try:
-            wait = partial(asyncio.wait, [dialling, keeping], return_when=asyncio.FIRST_COMPLETED)
+            both: list[asyncio.Future[Any]] = [dialling, keeping]
+            wait = partial(asyncio.wait, both, return_when=asyncio.FIRST_COMPLETED)
             done, _ = await wait(timeout=connect_within_s)
             if not (done or any(each.has_connected for each in self._dialers)):
                 raise OperatorError(self._dialers[0].last_news)
