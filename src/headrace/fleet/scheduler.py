@@ -8,7 +8,6 @@ from headrace.core.errors import (
     DeadlineError,
     InternalError,
     InvalidRequestError,
-    QueueFullError,
     RequestError,
     UnavailableError,
 )
@@ -16,9 +15,9 @@ from headrace.core.generation import FinishReason, Service
 from headrace.fleet import accounts
 from headrace.fleet.abilities import Abilities
 from headrace.fleet.adapters import Adapters
+from headrace.fleet.admission import Admission
 from headrace.fleet.dispatch import Dispatcher
 from headrace.fleet.followers import Followers
-from headrace.fleet.pace import Pace
 from headrace.fleet.resume import past_replay
 from headrace.fleet.router import Router
 from headrace.fleet.split import SPLIT_TOKENS
@@ -57,8 +56,7 @@ class FleetScheduler:
         self._followers = Followers()
         self._queue = self._dispatcher.queue
         self._router = router
-        self._pace = Pace()
-        self._max_queue_size = max_queue_size
+        self._admission = Admission(self._dispatcher, self._followers, max_queue_size)
         self._metrics = metrics
         self._refusal: str | None = None
         self._stream_ids = itertools.count(1)
@@ -86,18 +84,7 @@ class FleetScheduler:
         """Raises what `submit` would, so that no work is spent on a request that has no place."""
         if self._refusal is not None:
             raise UnavailableError(self._refusal)
-        queue = self._queue
-        if len(queue) + len(self._followers) >= self._max_queue_size:
-            may_start = not queue and any(worker.is_open for worker in self._dispatcher.workers)
-            if not (may_start or queue.displaced_by(service.tenant, service.priority)):
-                raise self._queue_full()
-        if service.deadline_s is not None and queue:
-            ahead = queue.ahead_of(service.tenant, service.priority)
-            if (wait_s := self._pace.expected_wait_s(ahead, self.clock())) > service.deadline_s:
-                raise QueueFullError(
-                    f"The request would wait about {wait_s:.1f} s behind {ahead} others, "
-                    f"which is past its deadline of {service.deadline_s:g} s. Try again shortly."
-                )
+        self._admission.check(service, self.clock())
 
     def submit(
         self,
@@ -115,17 +102,9 @@ class FleetScheduler:
         self.check_admission(service)
         if error := self._inability(features_of(submit)):
             raise error
-        queue = self._queue
-        displaced = None
-        if len(queue) >= self._max_queue_size:
-            displaced = queue.displaced_by(service.tenant, service.priority)
         stream = self._open(submit, service, arrived_at)
-        if not queue:
-            self._pace.forget()
-        queue.add(stream)
-        self._dispatcher.dispatch()
-        if len(queue) > self._max_queue_size:
-            self._end(displaced or stream, self._queue_full())
+        if placeless := self._admission.admit(stream):
+            self._end(placeless, self._admission.queue_full())
         return stream
 
     def release(self, stream: TokenStream) -> None:
@@ -333,15 +312,10 @@ class FleetScheduler:
                 self._end(follower, ending)
         self._release_followers(stream)
 
-    def _queue_full(self) -> QueueFullError:
-        return QueueFullError(
-            f"The model's queue is full, with {self._max_queue_size} requests. Try again shortly."
-        )
-
     def _note_first_bind(self, stream: TokenStream) -> None:
         now = self.clock()
         stream.tenant.served_tokens += stream.prompt_tokens
-        self._pace.note_departure(now)
+        self._admission.pace.note_departure(now)
         self._metrics.split_prefills += bool(stream.worker and stream.worker.is_prefiller)
         self._metrics.queue_time_s.observe(now - stream.queued_at)
 
