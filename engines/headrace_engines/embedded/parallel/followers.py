@@ -29,16 +29,18 @@ def store_path(descriptor: int) -> Path:
 class Followers:
     def __init__(self, checkpoint: Path, options: Options, threads: int) -> None:
         """Returns once each has built its runner. Raises StartError."""
-        # It has no name, so nobody else can join the group, and nothing is left behind.
-        self._store = tempfile.TemporaryFile()  # noqa: SIM115
-        self.store = store_path(self._store.fileno())
+        # It has no name, so nobody else can join the group, and nothing is left behind. It is never
+        # closed: whenever torch's store is collected, it writes to the file that has this number.
+        with tempfile.TemporaryFile() as file:
+            self._store = os.dup(file.fileno())
+        self.store = store_path(self._store)
         self._channels: list[Channel] = []
         self._processes: list[subprocess.Popen[bytes]] = []
         self._closing = False
         self._watcher = threading.Thread(target=self._end_with_any, daemon=True)
         try:
             for rank in range(1, options.tensor_parallel_size):
-                self._launch(encode(rank, checkpoint, options, threads, self._store.fileno()))
+                self._launch(encode(rank, checkpoint, options, threads, self._store))
             fault = next(filter(None, self.answers()), None)
         except (EOFError, OSError):
             fault = "a rank's process ended as it started; the log may say why"
@@ -75,16 +77,13 @@ class Followers:
             self._watcher.join()
         for channel in self._channels:
             channel.close()
-        self._store.close()
 
     def _launch(self, greeting: bytes) -> None:
         ours, theirs = socket.socketpair()
         self._channels.append(Channel(ours))
         with theirs:
             command = [sys.executable, "-P", "-m", __package__]
-            process = subprocess.Popen(
-                command, stdin=theirs.fileno(), pass_fds=[self._store.fileno()]
-            )
+            process = subprocess.Popen(command, stdin=theirs.fileno(), pass_fds=[self._store])
         self._processes.append(process)
         self._channels[-1].send(greeting)
 
