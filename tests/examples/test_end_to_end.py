@@ -128,7 +128,8 @@ def test_the_chat_client_is_told_what_only_the_passages_know(client):
 
 
 def test_the_chat_is_one_model_on_openais_api_and_on_v2(examples):
-    assert {each.id for each in examples.openai.models.list()} == {"mill_guide", "smollm2"}
+    listed = {each.id for each in examples.openai.models.list()}
+    assert listed == {"mill_guide", "smollm2", "embed", "rerank"}
     messages = [{"role": "user", "content": "How much is a ticket?"}]
     options = {"temperature": 0, "max_tokens": 30}
     reply = examples.openai.chat.completions.create(

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import subprocess
 from pathlib import Path
 
@@ -26,7 +27,12 @@ def kernels(request, tmp_path_factory):
     require(Path("/usr/include/simde").exists(), "SIMDe's headers (libsimde-dev)")
     header = Path(__file__).with_name("emulated_intrinsics.h")
     flags = (f'-DINTRINSICS_HEADER="{header}"', "-O1", "-Wno-psabi")
-    file = tmp_path_factory.mktemp("kernels") / target.file_name
-    command = dataclasses.replace(target, machine_flags=flags).compile_command(["cc"], file)
-    subprocess.run(command, check=True)
+    # A build takes most of a minute, so a run's modules and processes share it.
+    base = tmp_path_factory.getbasetemp()
+    file = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / target.file_name
+    if not file.exists():
+        built = tmp_path_factory.mktemp("kernels") / target.file_name
+        command = dataclasses.replace(target, machine_flags=flags).compile_command(["cc"], built)
+        subprocess.run(command, check=True)
+        built.rename(file)
     return library.Kernels(file, target.label, 3)
