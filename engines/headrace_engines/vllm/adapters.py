@@ -48,6 +48,12 @@ class _CpuDeltas(PunicaWrapperCPU):  # type: ignore[misc]
             for each in shrunk:
                 each.masked_fill_(self.token_lora_indices[:, None] < 0, 0)
 
+    def add_lora_logits(self, *arguments: Any, **options: Any) -> None:
+        """Adapters of the output layer or the embedding are refused, but only once they have been
+        in a slot, where their weights stay. So neither kind of delta is ever added."""
+
+    add_lora_embedding = add_lora_logits
+
 
 def try_in_rank(manager: Any, digest: str, number: int, folder: str) -> tuple[str, list[str]]:
     """What is wrong with it, if anything, and the modules that this rank has no place for."""
