@@ -1,0 +1,1 @@
+"""Whether what a model takes and gives is still distributed as it was."""
