@@ -18,6 +18,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 HEADRACE = (sys.executable, "-m", "headrace")
 PATIENCE_S = 120
+# Two vLLM workers on two busy cores have taken over two minutes. A start that fails ends the wait.
+START_PATIENCE_S = 540
 
 TINY_FLAGS = (
     "--served-model-name=tiny",
@@ -94,17 +96,17 @@ class RunningServer:
             self.process.kill()
         assert "Traceback" not in self.output, self.output
 
-    def wait_for_output(self, pattern):
+    def wait_for_output(self, pattern, patience_s=PATIENCE_S):
         with self._news:
             self._news.wait_for(
-                lambda: self._has_closed or re.search(pattern, self.output), PATIENCE_S
+                lambda: self._has_closed or re.search(pattern, self.output), patience_s
             )
             match = re.search(pattern, self.output)
         assert match, f"no {pattern!r} in:\n{self.output}"
         return match
 
     def wait_until_ready(self):
-        self.metrics_url = self.wait_for_output(r"Metrics +(\S+)\n")[1]
+        self.metrics_url = self.wait_for_output(r"Metrics +(\S+)\n", START_PATIENCE_S)[1]
         return self
 
     @functools.cached_property

@@ -114,7 +114,7 @@ def write_model(folder, backend, options, config=""):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_a_triton_vllm_repository_routes_by_cache_and_outlives_its_workers(start_server, tmp_path):
     python = os.environ.get("TEST_VLLM_PYTHON")
     require(python, "TEST_VLLM_PYTHON, from .ci/install-vllm")

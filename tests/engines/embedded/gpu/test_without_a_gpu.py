@@ -24,7 +24,7 @@ def run(*command, **variables):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(900)
 def test_the_gpu_command_passes_its_rehearsal_with_only_a_bare_machines_packages(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         f"import sys\nsys.modules.update(dict.fromkeys({ABSENT}))"
