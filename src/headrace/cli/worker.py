@@ -7,6 +7,7 @@ import logging
 import signal
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -17,6 +18,7 @@ from headrace.cli.flag_groups import with_flag_groups
 from headrace.cli.flags import flag, parse_interpreters
 from headrace.cli.model_flags import ModelFlags
 from headrace.cli.progress import ProgressLog
+from headrace.cli.ready_file import marker_of
 from headrace.core.errors import OperatorError
 from headrace.repository.source import EMBEDDED
 
@@ -43,6 +45,10 @@ def worker(
     exit_timeout_secs: Annotated[
         float, flag("exit-timeout-secs", "How long SIGTERM lets streams finish.", min=0, max=10**9)
     ] = 25,
+    ready_file: Annotated[
+        Path | None,
+        flag("ready-file", "It exists while a server has this worker in service.", metavar="FILE"),
+    ] = None,
     engine_python: Annotated[
         list[str] | None, flag("engine-python", "An engine's Python.", metavar="ENGINE=INTERPRETER")
     ] = None,
@@ -77,7 +83,7 @@ def worker(
         interpreters=parse_interpreters(engine_python or ()),
         progress=ProgressLog(source.name),
     )
-    uvloop.run(_run(make, exit_timeout_secs))
+    uvloop.run(_run(make, exit_timeout_secs, marker_of(ready_file)))
 
 
 def _refuse_server_flags(flags: ModelFlags) -> None:
@@ -89,7 +95,9 @@ def _refuse_server_flags(flags: ModelFlags) -> None:
 
 
 async def _run(
-    make: Callable[[], contextlib.AbstractAsyncContextManager["Agent"]], drain_s: float
+    make: Callable[[], contextlib.AbstractAsyncContextManager["Agent"]],
+    drain_s: float,
+    on_use: Callable[[bool], None],
 ) -> None:
     """The first SIGTERM drains. Another, or Ctrl-C, ends it at once, and its streams move."""
     agent: Agent | None = None
@@ -98,6 +106,7 @@ async def _run(
     async def work() -> None:
         nonlocal agent
         async with make() as agent:
+            agent.on_use = on_use
             await agent.run()
 
     def on_signal(number: int) -> None:

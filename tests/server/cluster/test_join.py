@@ -59,14 +59,17 @@ def test_a_server_without_weights_is_ready_while_it_has_a_worker(
     assert (lobby.complete().status_code, lobby.workers()) == (503, {})
     assert "none has joined" in lobby.complete().text
 
-    worker = start_worker(join_address(lobby))
-    eventually(lambda: is_ready(lobby))
+    ready, refused = tmp_path / "ready", tmp_path / "refused"
+    refused.touch()
+    worker = start_worker(join_address(lobby), f"--ready-file={ready}")
+    eventually(lambda: is_ready(lobby) and ready.exists())
     shown = lobby.workers()["embedded-0"]
     assert (shown["host"], shown["pid"]) == ("127.0.0.1", worker.engine.pid)
     assert SECRET not in repr((worker.engine.environ(), worker.engine.cmdline()))
-    other = start_worker(
-        join_address(lobby), checkpoint=fine_tuned(tiny_checkpoint, tmp_path / "o")
-    )
+    tuned = fine_tuned(tiny_checkpoint, tmp_path / "o")
+    other = start_worker(join_address(lobby), f"--ready-file={refused}", checkpoint=tuned)
+    other.wait_for_output("refused by")
+    assert not refused.exists()
     assert_refused(lobby, other, "other weights")
 
     engine, stream = worker.engine, lobby.long_stream(**VARIED)
@@ -74,6 +77,7 @@ def test_a_server_without_weights_is_ready_while_it_has_a_worker(
     assert text_of(stream) == server.long_answer(**VARIED)
     assert worker.process.wait(30) == 0
     assert has_ended(engine)
+    assert not ready.exists()
     assert lobby.metric("streams_moved_total") == 0
     eventually(lambda: not lobby.workers())
     assert (is_ready(lobby), lobby.complete().status_code) == (False, 503)

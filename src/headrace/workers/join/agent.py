@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,9 +27,12 @@ class Agent:
         self.offer = offer
         self.condition = Condition()
         self.channel: grpc.aio.Channel | None = None
+        self.on_use: Callable[[bool], None] = lambda _: None
+        """Told whether any server has the worker in service, whenever that may have changed."""
         self._keeper = keeper
-        self._call_closed = asyncio.Event()
-        self._dialers = [Dialer(each, settings, self, self._call_closed.set) for each in servers]
+        self._unused = asyncio.Event()
+        self._unused.set()
+        self._dialers = [Dialer(each, settings, self, self._note_use) for each in servers]
 
     async def run(self, connect_within_s: float | None = None) -> None:
         """Until every server has dismissed it. Raises OperatorError if it cannot begin."""
@@ -54,9 +57,7 @@ class Agent:
         self._change(replace(self.condition, state="leaving"))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
-                while any(each.is_in_use for each in self._dialers):
-                    self._call_closed.clear()
-                    await self._call_closed.wait()
+                await self._unused.wait()
 
     def kill(self, pid: int, cause: str) -> None:
         if self.channel and pid == self.condition.pid:
@@ -84,6 +85,11 @@ class Agent:
 
     def note_restart(self) -> None:
         """The servers count these."""
+
+    def _note_use(self) -> None:
+        is_in_use = any(each.is_in_use for each in self._dialers)
+        (self._unused.clear if is_in_use else self._unused.set)()
+        self.on_use(is_in_use)
 
     def _change(self, condition: Condition) -> None:
         is_leaving = self.condition.state == "leaving"

@@ -35,14 +35,14 @@ class Dialer:
         address: Address,
         settings: JoinSettings,
         engine: LocalEngine,
-        on_call_closed: Callable[[], None],
+        on_calls_changed: Callable[[], None],
     ) -> None:
         self.last_news = ""
         self.has_connected = False
         self._address = address
         self._secret, self._tls = settings.secret, settings.tls.as_client()
         self._engine = engine
-        self._on_call_closed = on_call_closed
+        self._on_calls_changed = on_calls_changed
         self._link: Link | None = None
         self._calls: dict[int, tuple[asyncio.Queue[bytes], asyncio.Task[None]]] = {}
         self._is_dismissed = False
@@ -98,6 +98,7 @@ class Dialer:
             commands: asyncio.Queue[bytes] = asyncio.Queue()
             relay = self._relay(self._engine.channel, call, commands)
             self._calls[call] = commands, asyncio.create_task(relay)
+            self._on_calls_changed()
         elif kind == Kind.CLOSE and call in self._calls:
             self._close(call)
         elif kind == Kind.RESTART:
@@ -136,7 +137,7 @@ class Dialer:
 
     def _close(self, call: int) -> None:
         self._calls.pop(call)[1].cancel()
-        self._on_call_closed()
+        self._on_calls_changed()
 
     def _note(self, level: int, news: str) -> None:
         if news != self.last_news:
