@@ -6,7 +6,7 @@ from typing import Protocol
 
 from headrace.core.caller import Caller
 from headrace.core.errors import RequestError
-from headrace.core.inference import Inferrer
+from headrace.core.inference import InferRequest, Inferrer
 from headrace.core.signature import Signature
 
 
@@ -28,6 +28,9 @@ class Callee(Inferrer, Protocol):
 class Models(Protocol):
     def find(self, name: str, version: str = "") -> Callee:
         """Raises RequestError. The request must be submitted in the same turn of the loop."""
+
+    def route(self, name: str, version: str, request: InferRequest | None) -> Callee:
+        """As `find`, for a request: during a canary, it may be given another version."""
 
     def seen_by(self, caller: Caller) -> "Models":
         """Those that it may not call do not exist."""

@@ -8,6 +8,7 @@ from typing import Any, Literal, cast
 from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, UnavailableError, UnknownModelError, quoted
 from headrace.core.generation import TextGenerator
+from headrace.core.inference import InferRequest
 from headrace.repository.adapter_names import AdaptedModel, adapter_names, adapters_of, only_adapter
 from headrace.repository.language_model import LanguageModel
 from headrace.repository.served import ServedModel
@@ -128,6 +129,10 @@ class Catalog:
             f"This server has {shown or 'none loaded'}.",
             "model",
         )
+
+    def route(self, name: str, version: str, request: InferRequest | None) -> ServedModel:
+        """As `find`, for a request."""
+        return self.find(name, version)
 
     def get(self, name: str) -> LanguageModel:
         if not isinstance(model := self.find(name), ServedLanguageModel):

@@ -24,6 +24,7 @@ from headrace.repository.unused_fields import unused_fields
 from headrace.workers.environments import ENGINES
 
 Source = ModelSource | TensorSource | EnsembleSource
+Choose = Callable[..., list[int]]
 
 # What is left of such an address once it has been taken for a path.
 _CLOUD = re.compile(r"(?:^|/)(s3|gs|as):/")
@@ -100,6 +101,7 @@ def read_model(
     override: ConfigFile | None = None,
     *,
     is_upload: bool = False,
+    choose: "Choose | None" = None,
 ) -> Reading:
     """`config_name` prefers configs/NAME.pbtxt, where the model has one."""
     reading = Reading()

@@ -7,6 +7,7 @@ from typing import Protocol
 from headrace.batching.rate_limiter import Limits
 from headrace.core.callee import Callee
 from headrace.core.protos.model_config_pb2 import ModelConfig
+from headrace.core.tap import Tap
 from headrace.fleet.settings import FleetSettings
 from headrace.repository.cluster import Cluster
 from headrace.telemetry.custom_metrics import CustomMetrics
@@ -18,6 +19,7 @@ from headrace_engines.contract.launch import Progress
 class ServedModel(Callee, Protocol):
     config: ModelConfig
     stats: InferStats
+    tap: Tap
 
     @property
     def pids(self) -> list[int]:

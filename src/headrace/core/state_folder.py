@@ -1,0 +1,84 @@
+"""What a server must remember over a restart. A repository may be read-only, so it is not there."""
+
+import asyncio
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Self, TypeVar
+
+import msgspec
+
+from headrace.core.errors import OperatorError
+
+_T = TypeVar("_T")
+
+_FORMAT = 1
+
+
+class _Saved(msgspec.Struct):
+    format: int
+    state: msgspec.Raw
+
+
+class StateFolder:
+    """MODEL/TOPIC.json. A saved struct may gain fields with defaults, and must lose none."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._in_order = asyncio.Lock()
+
+    @classmethod
+    def default_for(cls, origin: str) -> Self:
+        """Servers of different repositories keep apart."""
+        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (never raises)
+        return cls(Path(home, "headrace", hashlib.sha256(os.fsencode(origin)).hexdigest()[:16]))
+
+    def read(self, model: str, topic: str, shape: type[_T]) -> _T | None:
+        """Reads the disk. None if nothing is saved. Raises OperatorError."""
+        if not os.path.exists(path := self._file(model, topic)):  # noqa: PTH110 (never raises)
+            return None
+        try:
+            saved = msgspec.json.decode(path.read_bytes(), type=_Saved)
+            if saved.format > _FORMAT:
+                raise OperatorError(f"{path} was saved by a later release: use that, or delete it")
+            return msgspec.json.decode(saved.state, type=shape)
+        except OSError as error:
+            raise OperatorError(f"cannot read {path}: {error.strerror}") from None
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise OperatorError(
+                f"{path} is damaged ({error}): restore it, or delete it to forget the {topic}"
+            ) from None
+
+    async def write(self, model: str, topic: str, state: object) -> None:
+        """The file is the old one or the new one, whenever the power fails. Raises OperatorError."""
+        path, saved = self._file(model, topic), {"format": _FORMAT, "state": state}
+        async with self._in_order:
+            try:
+                await asyncio.to_thread(_replace, path, msgspec.json.encode(saved))
+            except OSError as error:
+                raise OperatorError(
+                    f"cannot save {path}: {error.strerror}: see --state-dir"
+                ) from None
+
+    def _file(self, model: str, topic: str) -> Path:
+        """`model` is the name of a folder in a repository."""
+        return self._path / model / f"{topic}.json"
+
+
+def _replace(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, name = tempfile.mkstemp(prefix=".", dir=path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
