@@ -29,6 +29,11 @@ def note_first_token(
     metrics.time_to_first_token_s.observe(now - stream.arrived_at)
     metrics.prompt_tokens += stream.prompt_tokens
     metrics.cached_prompt_tokens += stream.cached_tokens
+    work = worker.work
+    work.first_tokens += 1
+    work.first_token_s += now - stream.arrived_at
+    work.prompt_tokens += stream.prompt_tokens
+    work.cached_tokens += stream.cached_tokens
 
 
 def _true_hits(delta: StreamDelta, handover: Handover) -> int:

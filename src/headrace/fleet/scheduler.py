@@ -191,6 +191,7 @@ class FleetScheduler:
         worker.note_step(step)
         if events := step.cache_events:
             self._router.cache_changed(worker, events)
+        generated, between_s = metrics.generated_tokens, metrics.time_between_tokens_s.sum
         for delta in step.deltas:
             stream = streams.get(delta.stream_id)
             if stream is None:
@@ -220,6 +221,9 @@ class FleetScheduler:
             elif delta.finish_reason:
                 worker.completed_streams += 1
                 self._end(stream, _ending_of(delta))
+        # By difference, which costs nothing for each token.
+        worker.work.generated_tokens += metrics.generated_tokens - generated
+        worker.work.between_tokens_s += metrics.time_between_tokens_s.sum - between_s
         if worker.on_trial and not worker.on_trial.losses:
             worker.on_trial = None
         if self._dispatcher.is_waiting_on(worker):

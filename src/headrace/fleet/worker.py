@@ -1,6 +1,7 @@
 """What the scheduler knows of one worker: its streams, its load and its room."""
 
 from collections import OrderedDict
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from headrace.fleet.stream import TokenStream
@@ -26,6 +27,18 @@ class WorkerLink(Protocol):
 class _Prefill(NamedTuple):
     tokens: int
     blocks: int
+
+
+@dataclass(slots=True)
+class Work:
+    """One worker's part of the model's metrics."""
+
+    first_tokens: int = 0
+    first_token_s: float = 0.0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+    between_tokens_s: float = 0.0
 
 
 class Worker:
@@ -54,6 +67,7 @@ class Worker:
         self.on_trial: TokenStream | None = None
         """A stream suspected of killing workers, until it is cleared. No other is taken."""
         self.reported = Load()
+        self.work = Work()
         self._other_streams = 0
         """Those of other servers. They take its room as ours do."""
         self.backlog_tokens = 0
