@@ -1,4 +1,4 @@
-"""Which numbers are read from a model's tensors, and how."""
+"""Which numbers are read from a model's requests and answers, and how."""
 
 import itertools
 import math
@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from headrace.core.generation import FinishReason
 from headrace.core.inference import Buffer, Tensor
 from headrace.core.signature import Signature, TensorSpec
 from headrace.telemetry.drift.histograms import Values
@@ -35,6 +36,15 @@ class Feature:
     @property
     def key(self) -> str:
         return f"{self.side} {self.name} {self.form}".rstrip()
+
+
+OF_AN_LLM = (
+    Feature("prompt_tokens", "input"),
+    Feature("completion_tokens", "output"),
+    Feature("finish_reason", "output", "finish_reason"),
+)
+FINISH_REASONS: dict[FinishReason, int] = {"stop": 0, "length": 1, "tool_calls": 2}
+"""Saved baselines hold these numbers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +115,9 @@ class Reader:
             return None
         if tensor.datatype == "BYTES":
             start = size * int(random.integers(min(rows, max(1, MAX_ELEMENTS // size))))
-            strings = itertools.islice(_strings(tensor.data), start, start + min(size, MAX_ELEMENTS))
+            strings = itertools.islice(
+                _strings(tensor.data), start, start + min(size, MAX_ELEMENTS)
+            )
             return Excerpt(np.fromiter(map(_STRING_READERS[self.reads], strings), float), size)
         start = size * int(random.integers(rows))
         row = np.frombuffer(tensor.data, LAYOUTS[tensor.datatype])[start : start + size]

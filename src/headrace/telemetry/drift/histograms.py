@@ -26,8 +26,11 @@ class Histogram(msgspec.Struct, frozen=True):
     counts: tuple[Annotated[int, msgspec.Meta(ge=0, le=2**31)], ...]
 
     def __post_init__(self) -> None:
-        if len(self.counts) != len(self.categories) + len(self.cuts) + 3 or not any(self.counts):
+        bounds = self.categories or self.cuts
+        if len(self.counts) != len(bounds) + 3 or not any(self.counts):
             raise ValueError("a histogram's counts do not fit its bins")
+        if (self.categories and self.cuts) or list(bounds) != sorted(set(bounds)):
+            raise ValueError("a histogram's bins are out of order")
 
     @classmethod
     def of(cls, values: Values, *, is_ordered: bool) -> Self:

@@ -2,10 +2,8 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import get_args
 
-from headrace.core.generation import FinishReason
-from headrace.telemetry.drift.features import Feature
+from headrace.telemetry.drift.features import FINISH_REASONS, Feature
 from headrace.telemetry.drift.histograms import Histogram, Values, distance, noise_limit
 from headrace.telemetry.drift.report import FeatureDrift
 
@@ -14,8 +12,6 @@ FALSE_ALARM_CHANCE = 0.001
 
 LEAST_SAMPLES = 30
 """An optional tensor may have come less often than this in a window. Then it sits that one out."""
-
-FINISH_REASONS: tuple[FinishReason, ...] = get_args(FinishReason)
 
 Window = Mapping[Feature, Values]
 Histograms = Mapping[str, Histogram]
@@ -57,7 +53,7 @@ def _labels(feature: Feature, histogram: Histogram) -> tuple[str, ...]:
     if feature.kind == "text":
         names = [f"#{int(each):04x}" for each in histogram.categories]
     elif feature.kind == "finish_reason":
-        names = [FINISH_REASONS[int(each)] for each in histogram.categories]
+        names = [name for name, each in FINISH_REASONS.items() if each in histogram.categories]
     else:
         names = _told_apart(histogram.categories)
     return (*names, "other", "NaN", "infinite")

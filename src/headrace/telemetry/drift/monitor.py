@@ -1,0 +1,109 @@
+"""One version's drift: each window that fills is scored against the model's baseline."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+
+from headrace.core.errors import quoted
+from headrace.core.tap import Tapped
+from headrace.telemetry.drift.baseline import Baseline
+from headrace.telemetry.drift.histograms import Histogram
+from headrace.telemetry.drift.report import DriftReport, FeatureDrift, State
+from headrace.telemetry.drift.sampler import Sampler
+from headrace.telemetry.drift.scoring import learn, score
+from headrace.telemetry.drift.settings import DriftSettings
+
+log = logging.getLogger(__name__)
+
+_TOPIC = "drift"
+_NAMES_SHOWN = 5
+
+
+class Monitor:
+    def __init__(
+        self,
+        model: Tapped,
+        settings: DriftSettings,
+        baseline: Baseline,
+        spawn: Callable[[Coroutine[None, None, None]], None],
+    ) -> None:
+        self.model, self.settings = model, settings
+        self.sampler = Sampler(model.signature, settings, lambda: spawn(self._close_window()))
+        self._baseline = baseline
+        self._mistake = self._find_mistake()
+        if self._mistake:
+            log.warning("%s: %s", model.name, self._mistake)
+        self.start()
+
+    def start(self) -> None:
+        """From an empty window."""
+        self._scores: list[FeatureDrift] = []
+        self._scored_at: float | None = None
+        self.sampler.clear()
+        self.model.tap.listen(_TOPIC, None if self._baseline.is_unreadable else self.sampler.watch)
+
+    def stop(self) -> None:
+        self.model.tap.listen(_TOPIC, None)
+
+    def report(self) -> DriftReport:
+        return DriftReport(
+            self.model.version,
+            self._state(),
+            self._baseline.problem or self._mistake,
+            self.settings.window,
+            self.sampler.collected,
+            self._baseline.saved.taken_at,
+            self._scored_at,
+            self._scores,
+        )
+
+    def _state(self) -> State:
+        if self._baseline.is_unreadable:
+            return "stopped"
+        if self._scores:
+            return "drifted" if self._scores[0].drifted else "steady"
+        return "collecting" if self._baseline.saved.histograms else "learning"
+
+    async def _close_window(self) -> None:
+        async with self._baseline.lock:
+            # A new baseline may have been asked for meanwhile.
+            if not self.sampler.is_full:
+                return
+            scores, learnt, work_s = await asyncio.to_thread(self._work_out)
+            self.sampler.pace.charge(time.monotonic(), work_s)
+            await self._baseline.extend(learnt)
+            self.sampler.clear()
+            if scores:
+                self._publish(scores)
+
+    def _work_out(self) -> tuple[list[FeatureDrift], dict[str, Histogram], float]:
+        began, window = time.thread_time(), self.sampler.window()
+        known = self._baseline.saved.histograms
+        scores, learnt = score(window, known, self.settings.threshold), learn(window, known)
+        return scores, learnt, time.thread_time() - began
+
+    def _publish(self, scores: list[FeatureDrift]) -> None:
+        had_drifted = self._state() == "drifted"
+        self._scores, self._scored_at = scores, time.time()
+        name, version = self.model.name, self.model.version
+        if (drifted := [each.name for each in scores if each.drifted]) and not had_drifted:
+            log.warning("%s: version %d has drifted, in %s", name, version, _listed(drifted))
+        elif had_drifted and not drifted:
+            log.info("%s: version %d is back within its drift baseline", name, version)
+
+    def _find_mistake(self) -> str | None:
+        signature, ignored = self.model.signature, self.settings.ignore
+        tensors = [*signature.inputs, *signature.outputs]
+        features = {each.name for some in self.sampler.features.values() for each in some}
+        if unknown := [name for name in ignored if name not in tensors and name not in features]:
+            return f"[drift] ignores {_listed(unknown)}, but there is no such tensor or feature."
+        watched = {reader.spec.name for reader in self.sampler.readers}
+        if left := [name for name in tensors if name not in watched and name not in ignored]:
+            return f"[drift] max_features leaves no room for {_listed(left)}."
+        return None
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+    return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + more
