@@ -13,10 +13,10 @@ from h2.settings import SettingCodes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headrace.api.grpc import frames
 from headrace.api.grpc.call import Status
 from headrace.api.grpc.connection import Connection, ConnectionSettings
 from headrace.api.v2 import grpc_calls, raw_contents
+from headrace.core import http2
 from headrace.core.protos.inference_pb2 import ModelInferRequest
 
 HEADERS = [(":method", "POST"), (":scheme", "http"), (":authority", "test")]
@@ -222,8 +222,8 @@ def test_a_silent_or_an_old_connection_is_closed(options):
         async with asyncio.timeout(15):
             while not wire.is_closed:
                 await asyncio.sleep(0.001)
-        ping = frames.frame(frames.PING, 0, 0, bytes(8))
-        warning = frames.frame(frames.GOAWAY, 0, 0, b"\x7f\xff\xff\xff" + bytes(4))
+        ping = http2.frame(http2.PING, 0, 0, bytes(8))
+        warning = http2.frame(http2.GOAWAY, 0, 0, b"\x7f\xff\xff\xff" + bytes(4))
         assert (warning if "max_age_s" in options else ping) in wire.sent
 
     asyncio.run(scenario())
@@ -234,18 +234,18 @@ def test_a_leaving_connection_takes_the_calls_that_were_already_on_their_way():
         wire = Wire()
         await wire.settle()
         wire.server.leave()
-        for payload in (frames.frame(frames.PING, frames.ACK, 0, b"draining"), b""):
+        for payload in (http2.frame(http2.PING, http2.ACK, 0, b"draining"), b""):
             wire.call("/hold")
             wire.server.data_received(wire.client.data_to_send() + payload)
-        assert frames.frame(frames.GOAWAY, 0, 0, struct.pack(">II", 1, 0)) in wire.sent
-        assert wire.sent.endswith(frames.frame(frames.RST_STREAM, 0, 3, struct.pack(">I", 7)))
+        assert http2.frame(http2.GOAWAY, 0, 0, struct.pack(">II", 1, 0)) in wire.sent
+        assert wire.sent.endswith(http2.frame(http2.RST_STREAM, 0, 3, struct.pack(">I", 7)))
 
     asyncio.run(scenario())
 
 
 BLOCK = hpack.Encoder().encode([(":path", "/echo")])
 FRAMES = st.builds(
-    frames.frame,
+    http2.frame,
     st.integers(0, 10),
     st.sampled_from([0, 1, 4, 5, 8, 13, 36, 255]),
     st.sampled_from([0, 1, 2, 3]),
@@ -258,8 +258,8 @@ FRAMES = st.builds(
 def test_no_frames_are_taken_for_a_fault_of_the_servers(sent):
     async def scenario():
         wire = Wire()
-        opening = frames.frame(frames.HEADERS, frames.END_HEADERS, 1, BLOCK)
-        wire.server.data_received(b"".join([frames.PREFACE, opening, *sent]))
+        opening = http2.frame(http2.HEADERS, http2.END_HEADERS, 1, BLOCK)
+        wire.server.data_received(b"".join([http2.PREFACE, opening, *sent]))
         assert b"the server failed" not in wire.sent
         wire.server.connection_lost(None)
 

@@ -14,9 +14,9 @@ import pytest
 
 from headrace.api import patience
 from headrace.api.front_ends import front_ends
-from headrace.api.grpc import frames
 from headrace.api.services import Services
 from headrace.api.settings import ApiSettings
+from headrace.core import http2
 from headrace.core.errors import CancelledRequestError, QueueFullError
 from headrace.core.inference import InferResponse
 from headrace.core.protos.inference_pb2 import ModelInferRequest
@@ -59,7 +59,7 @@ async def connected(wire):
         async with asyncio.timeout(10), front_ends(services, *listeners, None):
             reader, writer = await asyncio.open_connection(*listener.getsockname())
             if wire == "grpc":
-                writer.write(frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0))
+                writer.write(http2.PREFACE + http2.frame(http2.SETTINGS, 0, 0))
             with contextlib.closing(writer):
                 yield model, reader, writer
 
@@ -91,21 +91,21 @@ def grpc_request(method):
     ).SerializeToString()
     data = struct.pack(">BI", 0, len(request)) + request
     block = hpack.Encoder().encode([(":path", f"/inference.GRPCInferenceService/{method}")])
-    parts = [frames.frame(frames.DATA, 0, 1, each) for each in (data[:SIZE], data[SIZE:])]
-    return b"".join([frames.frame(frames.HEADERS, frames.END_HEADERS, 1, block), *parts])
+    parts = [http2.frame(http2.DATA, 0, 1, each) for each in (data[:SIZE], data[SIZE:])]
+    return b"".join([http2.frame(http2.HEADERS, http2.END_HEADERS, 1, block), *parts])
 
 
 async def next_frame(reader, kind, flag):
     while True:
-        word, flags, _ = frames.HEAD.unpack(await reader.readexactly(frames.HEAD.size))
+        word, flags, _ = http2.HEAD.unpack(await reader.readexactly(http2.HEAD.size))
         payload = await reader.readexactly(word >> 8)
         if word & 255 == kind and flags & flag:
             return payload
 
 
 async def ping(reader, writer):
-    writer.write(frames.frame(frames.PING, 0, 0, bytes(8)))
-    await next_frame(reader, frames.PING, frames.ACK)
+    writer.write(http2.frame(http2.PING, 0, 0, bytes(8)))
+    await next_frame(reader, http2.PING, http2.ACK)
 
 
 @pytest.mark.parametrize("method", ["ModelInfer", "ModelStreamInfer"])
@@ -114,10 +114,10 @@ def test_a_grpc_request_may_end_with_an_empty_frame(method):
         async with connected("grpc") as (model, reader, writer):
             writer.write(grpc_request(method))
             call = await model.calls.get()
-            writer.write(frames.frame(frames.DATA, frames.END_STREAM, 1))
+            writer.write(http2.frame(http2.DATA, http2.END_STREAM, 1))
             await ping(reader, writer)
             call.receiver(InferResponse(()), True)
-            trailers = await next_frame(reader, frames.HEADERS, frames.END_STREAM)
+            trailers = await next_frame(reader, http2.HEADERS, http2.END_STREAM)
             assert dict(hpack.Decoder().decode(trailers)) == {"grpc-status": "0"}
 
     asyncio.run(scenario())
@@ -144,7 +144,7 @@ def test_a_cancelled_grpc_request_frees_its_tensors(method):
                 writer.write(request)
                 await model.calls.get()
                 tasks = len(asyncio.all_tasks()) - 3 * (method == "ModelStreamInfer")
-                writer.write(frames.frame(frames.RST_STREAM, 0, 1, bytes(4)))
+                writer.write(http2.frame(http2.RST_STREAM, 0, 1, bytes(4)))
                 while len(asyncio.all_tasks()) > tasks:
                     await ping(reader, writer)
                 await ping(reader, writer)

@@ -13,8 +13,8 @@ from h2.settings import SettingCodes
 
 from headrace.api import patience
 from headrace.api.compression import inflate
-from headrace.api.grpc import frames
 from headrace.api.tls_layer import TlsLayer
+from headrace.core import http2
 from headrace.core.errors import BodyTooLargeError
 from headrace.core.inference import InferResponse, Tensor
 from tests.server.api.test_grpc import BLOCK, OK, Wire
@@ -67,7 +67,7 @@ def test_an_idle_connection_is_closed(hasty, monkeypatch, wire):
 
     async def scenario():
         async with connected(wire) as (_, reader, _):
-            farewell = frames.frame(frames.GOAWAY, 0, 0, bytes(8))
+            farewell = http2.frame(http2.GOAWAY, 0, 0, bytes(8))
             assert (await reader.read())[-len(farewell) :] == farewell * (wire == "grpc")
 
     asyncio.run(scenario())
@@ -113,7 +113,7 @@ def test_a_call_that_is_never_read_is_reset(hasty):
         wire.client.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
         await wire.settle()
         await wire.send(id := wire.call("/echo"), b"unread")
-        assert (await until(wire, h2.events.StreamReset, id)).error_code == frames.Reason.CANCEL
+        assert (await until(wire, h2.events.StreamReset, id)).error_code == http2.Reason.CANCEL
         assert wire.server.outbox.unsent_bytes == 0
 
     asyncio.run(scenario())
@@ -148,11 +148,11 @@ def test_a_flood_of_resets_ends_the_connection(monkeypatch):
 
     async def scenario():
         wire = Wire()
-        wire.server.data_received(frames.PREFACE)
+        wire.server.data_received(http2.PREFACE)
         for id in range(1, 202, 2):
             assert b"were reset" not in wire.sent
-            opening = frames.frame(frames.HEADERS, frames.END_HEADERS, id, BLOCK)
-            wire.server.data_received(opening + frames.frame(frames.RST_STREAM, 0, id, bytes(4)))
+            opening = http2.frame(http2.HEADERS, http2.END_HEADERS, id, BLOCK)
+            wire.server.data_received(opening + http2.frame(http2.RST_STREAM, 0, id, bytes(4)))
         assert b"more than 100 calls were reset" in wire.sent
 
     asyncio.run(scenario())
@@ -165,7 +165,7 @@ def test_a_call_beyond_the_limit_on_streams_is_refused(monkeypatch):
         wire = Wire()
         *_, third = [wire.call("/hold") for _ in range(3)]
         reset = await until(wire, h2.events.StreamReset)
-        assert (reset.stream_id, reset.error_code) == (third, frames.Reason.REFUSED_STREAM)
+        assert (reset.stream_id, reset.error_code) == (third, http2.Reason.REFUSED_STREAM)
 
     asyncio.run(scenario())
 

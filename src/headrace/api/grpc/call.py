@@ -11,8 +11,8 @@ from typing import Protocol, Self
 from urllib.parse import quote
 
 from headrace.api.compression import WINDOW_BITS, inflate
-from headrace.api.grpc.frames import Headers, header_block
 from headrace.api.grpc.outbox import Lane, Outbox
+from headrace.core.http2 import Headers, header_block
 from headrace.core.inference import Buffer
 
 MAX_MESSAGE_BYTES = 2**31 - 1

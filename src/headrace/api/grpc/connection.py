@@ -10,12 +10,12 @@ from typing import cast
 
 from headrace.access.tls import Tls
 from headrace.api import patience
-from headrace.api.grpc import frames
 from headrace.api.grpc.call import MAX_MESSAGE_BYTES, GrpcCall, Status
-from headrace.api.grpc.frames import DATA, HEAD, LARGEST, WORD, ProtocolError, Reason
 from headrace.api.grpc.outbox import Outbox
 from headrace.api.grpc.watch import Watch
 from headrace.api.port import OnChange
+from headrace.core import http2
+from headrace.core.http2 import DATA, HEAD, LARGEST, WORD, ProtocolError, Reason
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +26,15 @@ _MAX_FRAME_BYTES = 1 << 20
 _MAX_PILED_BYTES = 1 << 20
 _AFTER_WARNING = b"draining"
 _SETTINGS = b"".join(
-    frames.SETTING.pack(*each)
+    http2.SETTING.pack(*each)
     for each in (
-        (frames.MAX_CONCURRENT_STREAMS, _MAX_STREAMS),
-        (frames.INITIAL_WINDOW_SIZE, _STREAM_WINDOW),
-        (frames.MAX_FRAME_SIZE, _MAX_FRAME_BYTES),
-        (frames.MAX_HEADER_LIST_SIZE, frames.MAX_HEADER_BYTES),
+        (http2.MAX_CONCURRENT_STREAMS, _MAX_STREAMS),
+        (http2.INITIAL_WINDOW_SIZE, _STREAM_WINDOW),
+        (http2.MAX_FRAME_SIZE, _MAX_FRAME_BYTES),
+        (http2.MAX_HEADER_LIST_SIZE, http2.MAX_HEADER_BYTES),
     )
 )
-_FIXED_SIZES = {frames.RST_STREAM: 4, frames.PING: 8, frames.WINDOW_UPDATE: 4}
+_FIXED_SIZES = {http2.RST_STREAM: 4, http2.PING: 8, http2.WINDOW_UPDATE: 4}
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ class Connection(asyncio.Protocol):
         self.compresses, self.max_inflated_bytes = settings.compresses, settings.max_inflated_bytes
         self._on_call, self._on_change, self._settings = on_call, on_change, settings
         self._calls: dict[int, GrpcCall] = {}
-        self._decoder = frames.HeaderDecoder()
+        self._decoder = http2.HeaderDecoder()
         self._unparsed = bytearray()
-        self._wanted = len(frames.PREFACE)
+        self._wanted = len(http2.PREFACE)
         self._data: tuple[int, int, int] | None = None
         """The stream, flags and remaining size of a DATA frame that has come in part."""
         self._block: tuple[int, int, bytearray] | None = None
@@ -75,9 +75,9 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.outbox = Outbox(self._transport)
-        self.outbox.control(frames.SETTINGS, 0, 0, _SETTINGS)
-        more = WORD.pack(_CONNECTION_WINDOW - frames.DEFAULT_WINDOW)
-        self.outbox.control(frames.WINDOW_UPDATE, 0, 0, more)
+        self.outbox.control(http2.SETTINGS, 0, 0, _SETTINGS)
+        more = WORD.pack(_CONNECTION_WINDOW - http2.DEFAULT_WINDOW)
+        self.outbox.control(http2.WINDOW_UPDATE, 0, 0, more)
         self._backlog, self._watch = patience.Backlog(self._transport), Watch()
         self._after("silence", patience.HANDSHAKE_S, self.drop)
         self._after("check", patience.SILENCE_S, self._check)
@@ -122,10 +122,8 @@ class Connection(asyncio.Protocol):
     def leave(self) -> None:
         """It first only warns, and takes the calls that were sent before the client heard."""
         if not self._is_leaving and "warning" not in self._timers:
-            self.outbox.control(
-                frames.GOAWAY, 0, 0, WORD.pack(LARGEST) + WORD.pack(Reason.NO_ERROR)
-            )
-            self.outbox.control(frames.PING, 0, 0, _AFTER_WARNING)
+            self.outbox.control(http2.GOAWAY, 0, 0, WORD.pack(LARGEST) + WORD.pack(Reason.NO_ERROR))
+            self.outbox.control(http2.PING, 0, 0, _AFTER_WARNING)
             self._after("warning", patience.LINGER_S, self._leave_now)
 
     def drop(self) -> None:
@@ -142,19 +140,19 @@ class Connection(asyncio.Protocol):
     def grant(self, call: GrpcCall) -> None:
         if call.ungranted_bytes >= _STREAM_WINDOW // 2 and call.wants_more and not call.has_ended:
             more, call.ungranted_bytes = WORD.pack(call.ungranted_bytes), 0
-            self.outbox.control(frames.WINDOW_UPDATE, 0, call.lane.id, more)
+            self.outbox.control(http2.WINDOW_UPDATE, 0, call.lane.id, more)
 
     def _parse(self, data: bytes) -> None:
         if self._unparsed or not self._has_greeted:
             self._unparsed += data
-            if not self._has_greeted and not frames.PREFACE.startswith(self._unparsed[:24]):
+            if not self._has_greeted and not http2.PREFACE.startswith(self._unparsed[:24]):
                 raise ProtocolError("this port speaks gRPC, on HTTP/2")
             if len(self._unparsed) < self._wanted:
                 return
             data, self._unparsed = bytes(self._unparsed), bytearray()
         view, at, size = memoryview(data), 0, len(data)
         if not self._has_greeted:
-            self._has_greeted, at = True, len(frames.PREFACE)
+            self._has_greeted, at = True, len(http2.PREFACE)
             self._after("silence", self._settings.keepalive_s, self._ping)
         elif self._data is not None:
             (id, flags, at), self._data = self._data, None
@@ -165,9 +163,9 @@ class Connection(asyncio.Protocol):
             length, kind, id, start = word >> 8, word & 255, id & LARGEST, at + HEAD.size
             if length > _MAX_FRAME_BYTES:
                 raise ProtocolError("a frame is too large", Reason.FRAME_SIZE_ERROR)
-            if (self._block is None) == (kind == frames.CONTINUATION):
+            if (self._block is None) == (kind == http2.CONTINUATION):
                 raise ProtocolError("a header block is interrupted, or has no start")
-            if kind == DATA and not flags & frames.PADDED:
+            if kind == DATA and not flags & http2.PADDED:
                 self._on_data(id, flags, view[start : start + length], length)
             elif start + length > size:
                 self._wanted += length
@@ -195,7 +193,7 @@ class Connection(asyncio.Protocol):
             if call.ungranted_bytes > _STREAM_WINDOW:
                 raise ProtocolError("a stream is beyond its window", Reason.FLOW_CONTROL_ERROR)
             # First, so that an answer that is given at once need not reset the stream.
-            call.has_request_ended = ends = bool(flags & frames.END_STREAM)
+            call.has_request_ended = ends = bool(flags & http2.END_STREAM)
             if data and not call.has_ended:
                 call.receive(data)
             call.end_request() if ends else self.grant(call)
@@ -211,50 +209,50 @@ class Connection(asyncio.Protocol):
             )
         self._granted_bytes += self._ungranted_bytes
         more, self._ungranted_bytes = WORD.pack(self._ungranted_bytes), 0
-        self.outbox.control(frames.WINDOW_UPDATE, 0, 0, more)
+        self.outbox.control(http2.WINDOW_UPDATE, 0, 0, more)
 
     def _on_frame(self, kind: int, flags: int, id: int, payload: bytes) -> None:
         if _FIXED_SIZES.get(kind, len(payload)) != len(payload):
             raise ProtocolError("a frame has the wrong size", Reason.FRAME_SIZE_ERROR)
-        if kind == frames.HEADERS:
-            if flags & (frames.PADDED | frames.HAS_PRIORITY):
-                payload = _unpadded(flags, payload)[5 if flags & frames.HAS_PRIORITY else 0 :]
-            if flags & frames.END_HEADERS:
+        if kind == http2.HEADERS:
+            if flags & (http2.PADDED | http2.HAS_PRIORITY):
+                payload = _unpadded(flags, payload)[5 if flags & http2.HAS_PRIORITY else 0 :]
+            if flags & http2.END_HEADERS:
                 self._on_headers(id, flags, payload)
             else:
                 self._block = id, flags, bytearray(payload)
-        elif kind == frames.WINDOW_UPDATE:
+        elif kind == http2.WINDOW_UPDATE:
             if not id or id in self._calls:
                 lane = self._calls[id].lane if id else None
                 self.outbox.widen(lane, WORD.unpack(payload)[0] & LARGEST)
-        elif kind == frames.PING:
-            if flags & frames.ACK and payload == _AFTER_WARNING:
+        elif kind == http2.PING:
+            if flags & http2.ACK and payload == _AFTER_WARNING:
                 self._leave_now()
-            elif flags & frames.ACK:
+            elif flags & http2.ACK:
                 self._after("silence", self._settings.keepalive_s, self._ping)
             else:
-                self.outbox.control(frames.PING, frames.ACK, 0, payload)
-        elif kind == frames.RST_STREAM:
+                self.outbox.control(http2.PING, http2.ACK, 0, payload)
+        elif kind == http2.RST_STREAM:
             if (call := self._calls.get(id)) is not None:
                 self._cancel(call)
                 self._watch.note_reset()
         elif kind == DATA:
             data = memoryview(_unpadded(flags, payload))
             self._on_data(id, flags, data, len(data), len(payload) - len(data))
-        elif kind == frames.CONTINUATION:
+        elif kind == http2.CONTINUATION:
             self._on_continuation(id, flags, payload)
-        elif kind == frames.SETTINGS and not flags & frames.ACK:
+        elif kind == http2.SETTINGS and not flags & http2.ACK:
             self._on_settings(payload)
-        elif kind == frames.PUSH_PROMISE:
+        elif kind == http2.PUSH_PROMISE:
             raise ProtocolError("a client cannot push")
 
     def _on_continuation(self, id: int, flags: int, payload: bytes) -> None:
         assert self._block is not None
         first_id, first_flags, block = self._block
         block += payload
-        if id != first_id or len(block) > frames.MAX_HEADER_BYTES:
+        if id != first_id or len(block) > http2.MAX_HEADER_BYTES:
             raise ProtocolError("a header block is interrupted, or too large")
-        if flags & frames.END_HEADERS:
+        if flags & http2.END_HEADERS:
             self._block = None
             self._on_headers(id, first_flags, bytes(block))
 
@@ -274,24 +272,24 @@ class Connection(asyncio.Protocol):
                 call.end(Status.RESOURCE_EXHAUSTED, "The connection has 2 GiB of answers unread.")
             if not call.has_ended:
                 self._on_call(call)
-        if flags & frames.END_STREAM and id in self._calls:
+        if flags & http2.END_STREAM and id in self._calls:
             self._calls[id].end_request()
 
     def _on_settings(self, payload: bytes) -> None:
-        if len(payload) % frames.SETTING.size:
+        if len(payload) % http2.SETTING.size:
             raise ProtocolError("the settings have the wrong size", Reason.FRAME_SIZE_ERROR)
-        given, outbox = dict(frames.SETTING.iter_unpack(payload)), self.outbox
-        outbox.frame_bytes = given.get(frames.MAX_FRAME_SIZE, outbox.frame_bytes)
-        window = given.get(frames.INITIAL_WINDOW_SIZE, outbox.initial_window)
-        if window > LARGEST or not frames.DEFAULT_FRAME_BYTES <= outbox.frame_bytes < 1 << 24:
+        given, outbox = dict(http2.SETTING.iter_unpack(payload)), self.outbox
+        outbox.frame_bytes = given.get(http2.MAX_FRAME_SIZE, outbox.frame_bytes)
+        window = given.get(http2.INITIAL_WINDOW_SIZE, outbox.initial_window)
+        if window > LARGEST or not http2.DEFAULT_FRAME_BYTES <= outbox.frame_bytes < 1 << 24:
             raise ProtocolError("a setting is out of range")
         change, outbox.initial_window = window - outbox.initial_window, window
-        outbox.control(frames.SETTINGS, frames.ACK, 0)
+        outbox.control(http2.SETTINGS, http2.ACK, 0)
         for call in list(self._calls.values()) if change else ():
             outbox.widen(call.lane, change)
 
     def _reset(self, id: int, reason: Reason) -> None:
-        self.outbox.control(frames.RST_STREAM, 0, id, WORD.pack(reason))
+        self.outbox.control(http2.RST_STREAM, 0, id, WORD.pack(reason))
 
     def _cancel(self, call: GrpcCall) -> None:
         call.has_request_ended = True
@@ -318,7 +316,7 @@ class Connection(asyncio.Protocol):
                 self._close()
 
     def _ping(self) -> None:
-        self.outbox.control(frames.PING, 0, 0, bytes(8))
+        self.outbox.control(http2.PING, 0, 0, bytes(8))
         self._after("silence", self._settings.keepalive_timeout_s, self.drop)
 
     def _retire(self) -> None:
@@ -329,7 +327,7 @@ class Connection(asyncio.Protocol):
     def _go_away(self, reason: Reason, words: str) -> None:
         self._is_leaving = True
         payload = WORD.pack(self._last_id) + WORD.pack(reason) + words.encode()
-        self.outbox.control(frames.GOAWAY, 0, 0, payload)
+        self.outbox.control(http2.GOAWAY, 0, 0, payload)
 
     def _fail(self, reason: Reason, words: str) -> None:
         self._has_failed = True
@@ -353,7 +351,7 @@ class Connection(asyncio.Protocol):
 
 
 def _unpadded(flags: int, payload: bytes) -> bytes:
-    if not flags & frames.PADDED:
+    if not flags & http2.PADDED:
         return payload
     if not payload or payload[0] >= len(payload):
         raise ProtocolError("a frame has more padding than bytes")

@@ -5,8 +5,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from headrace.api.grpc import frames
-from headrace.api.grpc.frames import DATA, END_HEADERS, END_STREAM, HEAD, HEADERS, LARGEST, Reason
+from headrace.core import http2
+from headrace.core.http2 import DATA, END_HEADERS, END_STREAM, HEAD, HEADERS, LARGEST, Reason
 from headrace.core.inference import Buffer
 
 # A block that starts so tells the client that we keep no header table, whatever size it allows.
@@ -30,8 +30,8 @@ class Lane:
 
 class Outbox:
     def __init__(self, transport: asyncio.Transport) -> None:
-        self.initial_window = self.window = frames.DEFAULT_WINDOW
-        self.frame_bytes = frames.DEFAULT_FRAME_BYTES
+        self.initial_window = self.window = http2.DEFAULT_WINDOW
+        self.frame_bytes = http2.DEFAULT_FRAME_BYTES
         self.is_paused = False
         """The socket is full."""
         self.unsent_bytes = 0
@@ -44,7 +44,7 @@ class Outbox:
 
     def control(self, kind: int, flags: int, stream: int, payload: bytes = b"") -> None:
         if not self._transport.is_closing():
-            self._transport.write(frames.frame(kind, flags, stream, payload))
+            self._transport.write(http2.frame(kind, flags, stream, payload))
 
     def send(
         self, lane: Lane, headers: bytes | None, data: Sequence[Buffer], trailers: bytes | None
@@ -81,7 +81,7 @@ class Outbox:
         owner = lane or self
         owner.window += by
         if owner.window > LARGEST:
-            raise frames.ProtocolError("a window has grown too large", Reason.FLOW_CONTROL_ERROR)
+            raise http2.ProtocolError("a window has grown too large", Reason.FLOW_CONTROL_ERROR)
         if lane is None:
             self.resume()
         elif lane in self._held:

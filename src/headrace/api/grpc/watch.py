@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from headrace.api import patience
 from headrace.api.grpc.call import GrpcCall, Status
-from headrace.api.grpc.frames import ProtocolError, Reason
+from headrace.core.http2 import ProtocolError, Reason
 
 # A client may cancel all the calls that it can have open, twice over.
 _MAX_RESETS = 32_768
