@@ -25,7 +25,7 @@ LOG_TAIL_BYTES = 3000
 class ServerProcess:
     def __init__(self, command: list[str], process: psutil.Popen, ports: list[int]) -> None:
         self.command, self.ports = command, ports
-        self.port = ports[0]
+        self.port, self.pid = ports[0], process.pid
         self.peak_memory_bytes = 0
         self._spawned_at = time.perf_counter()
         self._root = process

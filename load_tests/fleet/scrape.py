@@ -6,9 +6,9 @@ from load_tests.chat.client import fetch
 from load_tests.chat.process import ServerProcess
 
 
-async def counter(server: ServerProcess, name: str, **labels: str) -> int:
+async def counter(server: ServerProcess, name: str, key: str | None = None, **labels: str) -> int:
     """The sum of the series that have these labels."""
-    text = (await fetch(server.ports[1], "/metrics")).body.decode()
+    text = (await fetch(server.ports[1], "/metrics", key=key)).body.decode()
     samples = (each for family in text_string_to_metric_families(text) for each in family.samples)
     return round(
         sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
