@@ -10,7 +10,8 @@ from headrace.api.exchange import Exchange
 from headrace.api.services import Services
 from headrace.api.v2 import http_bodies, inference, tensors
 from headrace.api.v2.errors import error_body
-from headrace.api.v2.http_infer import one_response, response_head
+from headrace.api.v2.http_infer import one_response
+from headrace.api.v2.http_messages import response_head
 from headrace.api.write_pacer import EVENT_STREAM_HEADERS, PACER
 from headrace.core.caller import Caller
 from headrace.core.errors import InternalError, InvalidRequestError, RequestError, quoted

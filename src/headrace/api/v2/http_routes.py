@@ -14,7 +14,8 @@ from headrace.api.exchange import Exchange
 from headrace.api.gate import Gate
 from headrace.api.v2 import http_control as control
 from headrace.api.v2.http_generate import generate, generate_stream
-from headrace.api.v2.http_infer import InferBody, infer
+from headrace.api.v2.http_infer import infer
+from headrace.api.v2.http_messages import InferBody
 from headrace.api.v2.shared_memory import Kind
 from headrace.core.errors import RequestError, UnknownRouteError, WrongMethodError, quoted
 
