@@ -118,7 +118,7 @@ async def _embed(services: Services, exchange: Exchange, data: bytes) -> None:
     body, items = await parsed(_read_embedding, data)
     async with exchange.watching_for_hang_up():
         result = await encoder_calls.embed(
-            services.catalog.find(body.model), items, body.parameters, services.caller
+            services.catalog.route(body.model, "", None), items, body.parameters, services.caller
         )
     write = partial(_embeddings_json, body, result)
     is_small = len(result.rows) * len(result.rows[0]) <= _INLINE_BYTES
@@ -155,7 +155,7 @@ def _shortened(vector: "array[float]", dimensions: int) -> "array[float]":
 async def _rerank(services: Services, exchange: Exchange, data: bytes) -> None:
     body, texts = await parsed(_read_rerank, data)
     async with exchange.watching_for_hang_up():
-        model = services.catalog.find(body.model)
+        model = services.catalog.route(body.model, "", None)
         result = await encoder_calls.score(
             model, body.query, texts, body.parameters, services.caller
         )

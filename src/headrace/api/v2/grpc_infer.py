@@ -36,6 +36,9 @@ def infer(services: Services, call: GrpcCall, data: Buffer | None) -> None:
             is_slow = grpc_messages.is_slow_to_read(len(data), message, raw)
             if not (is_slow or model.signature.decoupled):
                 asked = grpc_messages.read(message, raw, services)
+                model = services.catalog.route(
+                    message.model_name, message.model_version, asked.request
+                )
                 reply = partial(_reply, call, model, asked)
                 call.on_cancel = model.submit(asked.request, reply).cancel
                 return
@@ -71,7 +74,7 @@ async def _read(
         asked = await asyncio.to_thread(grpc_messages.read, message, raw, services)
     else:
         asked = grpc_messages.read(message, raw, services)
-    return services.catalog.find(message.model_name, message.model_version), asked
+    return services.catalog.route(message.model_name, message.model_version, asked.request), asked
 
 
 async def stream_infer(gate: Gate, stopping: asyncio.Event, call: GrpcCall) -> None:

@@ -15,7 +15,7 @@ from headrace.core.protos.inference_pb2 import InferParameter, ModelInferRequest
 from headrace.repository.served import ServedModel
 
 _COPIED_BYTES = 1 << 15
-_CONTENTS = {
+CONTENTS = {
     **dict.fromkeys(("INT8", "INT16", "INT32"), "int_contents"),
     **dict.fromkeys(("UINT8", "UINT16", "UINT32"), "uint_contents"),
     **{each: f"{each.lower()}_contents" for each in ("BOOL", "INT64", "UINT64", "BYTES")},
@@ -102,7 +102,7 @@ def plain(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 def _from_contents(entry: ModelInferRequest.InferInputTensor, shape: tuple[int, ...]) -> Tensor:
     name, datatype = entry.name, entry.datatype
-    count, wanted = tensors.count_elements(name, datatype, shape), _CONTENTS.get(datatype)
+    count, wanted = tensors.count_elements(name, datatype, shape), CONTENTS.get(datatype)
     given = [field.name for field, _ in entry.contents.ListFields()]
     if (count or given) and given != [wanted]:
         raise InvalidRequestError(

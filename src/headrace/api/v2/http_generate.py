@@ -74,7 +74,7 @@ async def _read(
         request = _request(body, signature, services.caller)
     else:
         request = await asyncio.to_thread(_request, body, signature, services.caller)
-    return services.catalog.find(model, version), request
+    return services.catalog.route(model, version, request), request
 
 
 def _request(body: bytes, signature: Signature, caller: Caller) -> InferRequest:

@@ -34,6 +34,7 @@ async def infer(services: Services, exchange: Exchange, model: str, version: str
     served = services.catalog.find(model, version)
     inference.refuse_decoupled(served, "generate_stream, or gRPC's ModelStreamInfer")
     asked = asked or http_messages.read_raw(body, served.signature, services.caller)
+    served = services.catalog.route(model, version, asked.request)
     await _answer(served, asked, await one_response(exchange, served, asked.request), exchange)
 
 
@@ -54,6 +55,7 @@ def infer_at_once(
             return
         services.key.count_request()
         asked = http_messages.read(body, json_length, services)
+        served = services.catalog.route(model, version, asked.request)
         reply = partial(_reply, resume, request, services.key, served, asked)
         request.on_hang_up = served.submit(asked.request, reply).cancel
     except Exception as error:
