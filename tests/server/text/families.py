@@ -2,9 +2,9 @@
 tests that have the habits of theirs. `calls` is how each family writes CALLS."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from headrace.core.generation import Chat, GenerateRequest, Message, Tool, ToolUse
+from headrace.core.generation import Chat, GenerateRequest, JsonFormat, Message, Tool, ToolUse
 from headrace.text.codec import TextCodec
 from tests.server.text import scripted
 
@@ -156,3 +156,15 @@ PLAIN = Family(_template("", tools=""), ())
 def asking(tools=TOOLS, format=None, stop_strings=(), **use):
     chat = Chat((ASKING,), ToolUse(tools, **use))
     return GenerateRequest(chat, stop_strings=stop_strings, format=format)
+
+
+STRICT = (replace(WEATHER, strict=True), CLOCK)
+WAYS = {
+    "auto": asking(),
+    "one call": asking(parallel=False),
+    "stop": asking(stop_strings=("So", "\n\n")),
+    "none": asking(mode="none"),
+    "required": asking(mode="required"),
+    "strict": asking(STRICT),
+    "format": asking(format=JsonFormat()),
+}

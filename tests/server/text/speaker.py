@@ -1,11 +1,17 @@
 """Stands in for a model: it says a given text, or walks at random through a grammar."""
 
 import json
+from functools import partial
 from typing import NamedTuple
 
 from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer
 
+from headrace.text.forms.scanner import Scanner
+from headrace.text.free_reader import read_freely
+from headrace.text.guided_reader import read_guided
+from headrace.text.stop_strings import StopMatcher
+from headrace.text.transcript import Transcript
 from tests.server.text.scripted import END
 
 
@@ -37,6 +43,19 @@ def gathered(deltas):
                 parts.append((call.name, ""))
             parts[-1] = parts[-1][0], parts[-1][1] + call.arguments
     return parts
+
+
+def read_in_pieces(request, encoded, pieces):
+    outline, constraint = encoded.outline, encoded.constraint
+    read = partial(read_guided, outline, constraint.schemas) if constraint else None
+    text = Scanner()
+    stops = StopMatcher(request.stop_strings) if request.stop_strings else None
+    out = Transcript(stops, expects_calls=True)
+    text.start((read or partial(read_freely, outline))(text, out))
+    for number, piece in enumerate(pieces, 1):
+        text.feed(piece, is_last=number == len(pieces))
+    out.end_text()
+    return gathered(out.deltas)
 
 
 class Speaker:

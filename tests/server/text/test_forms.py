@@ -2,7 +2,6 @@ import json
 import random
 import re
 from dataclasses import replace
-from functools import partial
 
 import jsonschema
 import pytest
@@ -10,34 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.core.errors import OperatorError, UnsupportedOptionError
-from headrace.core.generation import JsonFormat, Tool
-from headrace.text.forms.scanner import Scanner
-from headrace.text.free_reader import read_freely
-from headrace.text.guided_reader import read_guided
-from headrace.text.stop_strings import StopMatcher
-from headrace.text.transcript import Transcript
+from headrace.core.generation import Tool
 from tests.server.text.families import (
     CALLS,
-    CLOCK,
     FAMILIES,
     FIRST,
     PLAIN,
-    WEATHER,
+    WAYS,
     asking,
 )
 from tests.server.text.scripted import hermes_call
-from tests.server.text.speaker import Speaker, gathered
-
-STRICT = (replace(WEATHER, strict=True), CLOCK)
-WAYS = {
-    "auto": asking(),
-    "one call": asking(parallel=False),
-    "stop": asking(stop_strings=("So", "\n\n")),
-    "none": asking(mode="none"),
-    "required": asking(mode="required"),
-    "strict": asking(STRICT),
-    "format": asking(format=JsonFormat()),
-}
+from tests.server.text.speaker import Speaker, read_in_pieces
 
 
 def after_thought(speaker, text):
@@ -190,19 +172,6 @@ def test_stop_strings_are_looked_for_only_in_the_text(speakers):
     assert heard == ([*thought(speaker), ("text", "And ")], "stop")
 
 
-def _read_in_pieces(request, encoded, pieces):
-    outline, constraint = encoded.outline, encoded.constraint
-    read = partial(read_guided, outline, constraint.schemas) if constraint else None
-    text = Scanner()
-    stops = StopMatcher(request.stop_strings) if request.stop_strings else None
-    out = Transcript(stops, expects_calls=True)
-    text.start((read or partial(read_freely, outline))(text, out))
-    for number, piece in enumerate(pieces, 1):
-        text.feed(piece, is_last=number == len(pieces))
-    out.end_text()
-    return gathered(out.deltas)
-
-
 @st.composite
 def damaged_answers(draw, family):
     """Runs of what the family writes, whole or in fragments, with stretches cut out."""
@@ -226,9 +195,9 @@ def _cut(whole, places):
 def test_however_the_text_is_cut_the_result_is_the_same(speaker, data, way, places):
     request, text = WAYS[way], data.draw(damaged_answers(speaker.family))
     encoded = speaker.encode(request)
-    whole = _read_in_pieces(request, encoded, [text])
-    assert _read_in_pieces(request, encoded, [*text, ""]) == whole
-    assert _read_in_pieces(request, encoded, _cut(text, places)) == whole
+    whole = read_in_pieces(request, encoded, [text])
+    assert read_in_pieces(request, encoded, [*text, ""]) == whole
+    assert read_in_pieces(request, encoded, _cut(text, places)) == whole
     token_ids = speaker.tokenizer.encode(text).ids
     at_once = speaker.hear(request, [token_ids], "length")
     assert speaker.hear(request, _cut(token_ids, places), "length") == at_once
