@@ -51,7 +51,7 @@ class StateFolder:
             ) from None
 
     async def write(self, model: str, topic: str, state: object) -> None:
-        """The file is the old one or the new one, whenever the power fails. Raises OperatorError."""
+        """Whenever the power fails, the file is the old or the new. Raises OperatorError."""
         path, saved = self._file(model, topic), {"format": _FORMAT, "state": state}
         async with self._in_order:
             try:
@@ -70,7 +70,7 @@ def _replace(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(prefix=".", dir=path.parent)
     try:
-        with open(descriptor, "wb") as file:
+        with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(descriptor)

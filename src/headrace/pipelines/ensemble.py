@@ -136,6 +136,7 @@ class EnsembleCall:
             model = models.find(step.model, step.version)
             inputs, wanted = _fitted(given, model.signature.inputs.get), self._plan.wanted[step]
             request = replace(own, inputs=inputs, outputs=wanted)
+            model = models.route(step.model, step.version, request)
             progress.calls.append(model.submit(request, receiver))
         except errors.UnknownModelError as error:
             raise _in_step(step, errors.UnavailableError(str(error))) from None

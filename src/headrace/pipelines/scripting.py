@@ -109,7 +109,9 @@ class NestedCalls:
         entries: list[Any],
     ) -> None:
         caller = self._caller_for(owners)
-        model = self._models.seen_by(caller.allowed(self._named)).find(name, version)
+        inputs, timeout_us = read_tensors(entries, payload, 0)[0], parameters.get("timeout", 0)
+        models = self._models.seen_by(caller.allowed(self._named))
+        model = models.route(name, version, InferRequest(inputs, (), id, parameters, caller=caller))
         # Of its leave, only that for this model's adapters goes further.
         caller = caller.allowed([each for each in self._named if each.startswith(f"{name}:")])
         wait = Wait(
@@ -122,7 +124,6 @@ class NestedCalls:
                 f"The call could never be answered: each instance that {name!r} needs is waiting, "
                 f"in the end, for {self._model.name!r}. Give one of them more instances."
             )
-        inputs, timeout_us = read_tensors(entries, payload, 0)[0], parameters.get("timeout", 0)
         if type(timeout_us) is not int or timeout_us < 0:
             # It is then a parameter of the model's own.
             timeout_us = 0

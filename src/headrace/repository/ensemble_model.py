@@ -13,6 +13,7 @@ from headrace.core.errors import OperatorError, RequestError
 from headrace.core.inference import Call, InferRequest, Outcome, Receiver, Tensor
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.signature import Signature
+from headrace.core.tap import Tap
 from headrace.pipelines import graph
 from headrace.pipelines.ensemble import EnsembleCall, Plan
 from headrace.repository.neighbours import Neighbours
@@ -31,6 +32,7 @@ class EnsembleModel:
         self.name, self.version = source.name, source.version
         self.steps = source.steps
         self.stats = InferStats()
+        self.tap = Tap()
         self.pids: list[int] = []
         self.config = config = ModelConfig()
         config.CopyFrom(source.config_file.config)
@@ -63,6 +65,11 @@ class EnsembleModel:
         return False
 
     def submit(self, request: InferRequest, receiver: Receiver) -> Call:
+        if self.tap.listeners:
+            return self.tap.submit(self._submit, request, receiver)
+        return self._submit(request, receiver)
+
+    def _submit(self, request: InferRequest, receiver: Receiver) -> Call:
         if self._cache is None:
             return self._run(request, receiver)
         if (under := models_under(self, self._models)) != self._cached_for:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from headrace.core.caller import Caller
@@ -14,6 +15,7 @@ from headrace.core.errors import (
     UnavailableError,
 )
 from headrace.core.generation import Chat, GenerateRequest, Image, Message, Prompt, Service
+from headrace.core.tap import Tap
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
 from headrace.fleet.stream import TokenStream
@@ -46,6 +48,7 @@ class LanguageModel:
         default_deadline_s: float | None,
     ) -> None:
         self.replicas = replicas
+        self.tap = Tap()
         self._default_deadline_s = default_deadline_s
         self._codec = codec
         self._defaults = defaults
@@ -74,8 +77,12 @@ class LanguageModel:
             self._emptied.clear()
             await self._emptied.wait()
 
+    def generate(self, request: GenerateRequest) -> AbstractAsyncContextManager[LiveGeneration]:
+        admitted = self._generate(request)
+        return self.tap.generate(admitted, request) if self.tap.listeners else admitted
+
     @contextlib.asynccontextmanager
-    async def generate(self, request: GenerateRequest) -> AsyncIterator[LiveGeneration]:
+    async def _generate(self, request: GenerateRequest) -> AsyncIterator[LiveGeneration]:
         outcome: Outcome = "cancelled"
         generation = None
         self._open_requests += 1

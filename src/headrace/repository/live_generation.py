@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from headrace.core.generation import (
     Delta,
@@ -63,6 +64,11 @@ class LiveGeneration:
             sum(answer.reasoning_tokens for answer in self._answers),
         )
 
+    def tell(self, on_delta: Callable[[int, Delta], None]) -> None:
+        """Of each delta that is read, with the number of its choice."""
+        for number, choice in enumerate(self.choices):
+            choice.on_delta = partial(on_delta, number)
+
     def prompt_text(self) -> str:
         if isinstance(self._request.prompt, str):
             return self._request.prompt
@@ -85,6 +91,7 @@ class _Choice:
         scheduler: FleetScheduler,
     ) -> None:
         self.finish_reason: FinishReason | None = None
+        self.on_delta: Callable[[Delta], None] | None = None
         self._stream = stream
         self._answer = answer
         self._spell = spell
@@ -99,6 +106,8 @@ class _Choice:
         delta = answer.extend(*([], None) if answer.has_more else await self._stream.read())
         if delta.finish_reason is not None:
             self._finish(delta.finish_reason)
+        if self.on_delta is not None:
+            self.on_delta(delta)
         return delta
 
     def _finish(self, reason: FinishReason) -> None:

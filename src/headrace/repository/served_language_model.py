@@ -26,7 +26,7 @@ class ServedLanguageModel:
 
     def __init__(self, source: ModelSource, language: LanguageModel, tracer: Tracer) -> None:
         self.name, self.version = source.name, source.version
-        self.language = language
+        self.language, self.tap = language, language.tap
         self._dialect = _dialect_of(source)
         self.signature = self._dialect.signature
         self.config = self._config(source)

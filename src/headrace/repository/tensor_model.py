@@ -18,6 +18,7 @@ from headrace.core.config_json import config_from_json, config_to_json
 from headrace.core.errors import OperatorError
 from headrace.core.inference import Call, InferRequest, Receiver
 from headrace.core.signature import Signature
+from headrace.core.tap import Tap
 from headrace.pipelines.scripting import NestedCalls
 from headrace.repository.config_rules import faults_of_tensor_model
 from headrace.repository.neighbours import Neighbours
@@ -79,6 +80,7 @@ class TensorModel:
         self.name, self.version = source.name, source.version
         self.config = with_defaults(source, gpu_count())
         self.stats = InferStats()
+        self.tap = Tap()
         self._source = source
         self._settings = settings
         self._interpreter = interpreter
@@ -113,6 +115,11 @@ class TensorModel:
         return list(own.lanes.values()) if isinstance(own, Sequences) else [own]
 
     def submit(self, request: InferRequest, receiver: Receiver) -> Call:
+        if self.tap.listeners:
+            return self.tap.submit(self._submit, request, receiver)
+        return self._submit(request, receiver)
+
+    def _submit(self, request: InferRequest, receiver: Receiver) -> Call:
         if self._cache is not None:
             return self._cache.submit(self._scheduler, self.stats, request, receiver)
         return self._scheduler.submit(request, receiver)
