@@ -62,6 +62,8 @@ def _labels(feature: Feature, histogram: Histogram) -> tuple[str, ...]:
 def _told_apart(numbers: tuple[float, ...]) -> list[str]:
     """With few digits, but enough."""
     for digits in range(4, 18):
-        if len(set(texts := [f"{each:.{digits}g}" for each in numbers])) == len(numbers):
+        rounded = (each if each.is_integer() else float(f"{each:.{digits}g}") for each in numbers)
+        texts = [repr(each).removesuffix(".0") for each in rounded]
+        if len(set(texts)) == len(texts):
             break
     return texts
