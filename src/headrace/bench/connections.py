@@ -52,14 +52,11 @@ class Endpoint:
             raise OperatorError("a URL can have no user and no query: give a key as --api-key")
         if parts.scheme not in _DEFAULT_PORTS or not (host and port):
             raise OperatorError(f"{quoted(url)} is not http, https, grpc or grpcs://HOST:PORT")
-        key = key and key.strip()
-        if key and not (key.isascii() and key.isprintable()):
-            raise OperatorError("a key can have only printable ASCII characters")
         prefix = quote(parts.path.rstrip("/").removesuffix("/v1").removesuffix("/v2"), "/%")
         tls = tls_context(cacert, cert) if parts.scheme.endswith("s") else None
         if tls is not None and parts.scheme == "grpcs":
             tls.set_alpn_protocols(["h2"])
-        return cls(parts.scheme, host, port, prefix, key, tls, timeout_s)
+        return cls(parts.scheme, host, port, prefix, checked_key(key), tls, timeout_s)
 
     @property
     def is_grpc(self) -> bool:
@@ -75,6 +72,13 @@ class Endpoint:
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.authority}{self.prefix}"
+
+
+def checked_key(key: str | None) -> str | None:
+    key = (key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise OperatorError("a key can have only printable ASCII characters")
+    return key or None
 
 
 def tls_context(cacert: Path | None, cert: Path | None) -> ssl.SSLContext:

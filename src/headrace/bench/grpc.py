@@ -4,6 +4,7 @@ grpcio's client takes more CPU time for a small call than a server does. With on
 a connection, HTTP/2 comes down to two windows and a few frames to answer.
 """
 
+import asyncio
 import struct
 import time
 from typing import TypeVar
@@ -53,12 +54,15 @@ class _GrpcConnection(Connection[_Outcome]):
         self._block, self._is_ending = b"", False
         self._received_bytes = 0
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.transport.write(_OPENING)
+
     def send(self, head: bytes, body: bytes) -> None:
         self._stream += 2
         self._stream_window, self._unsent = self._first_stream_window, memoryview(body)
         self._outcome, self._received_bytes, self._is_ending = _Outcome(), 0, False
-        opening = _OPENING if self._stream == 1 else b""
-        self._write(opening + frame(http2.HEADERS, END_HEADERS, self._stream, head))
+        self._write(frame(http2.HEADERS, END_HEADERS, self._stream, head))
 
     def data_received(self, data: bytes) -> None:
         self._outcome.ended_at = time.perf_counter()
@@ -114,7 +118,8 @@ class _GrpcConnection(Connection[_Outcome]):
         elif kind == http2.GOAWAY:
             self._is_last_call = True
             if self.answer is None or WORD.unpack_from(payload)[0] < self._stream:
-                self.fail("connection lost", "the server is going away")
+                why = payload[8:].decode(errors="replace")
+                self.fail("connection lost", f"the server is going away. {why}")
 
     def _take_answer(self, kind: int, flags: int, payload: bytes) -> None:
         if kind == http2.DATA:

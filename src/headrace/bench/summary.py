@@ -9,8 +9,7 @@ import numpy as np
 from headrace.bench.loops import MOST_REQUESTS
 from headrace.bench.run import Reply, Run
 
-CLIENT_LIMIT = "The client could not keep up"
-BACKLOG = "The server fell ever further behind"
+_CLIENT_LIMIT = "The client could not keep up"
 _BUSY_CORE = 0.9
 _NOTABLE_SHARE = 0.05
 _NOTABLE_LATENESS_S = 0.001
@@ -72,6 +71,9 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     goodput: float
     good_percent: float
     meets_targets: bool
+    falls_behind: bool
+    """Waits grew all through an open loop, so a longer one would be worse."""
+
     cost_per_million_input_tokens: float | None
     cost_per_million_output_tokens: float | None
     cost_per_million_requests: float | None
@@ -81,8 +83,9 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     def failed(self) -> int:
         return sum(each.count for each in self.errors.values())
 
-    def warns(self, opening: str) -> bool:
-        return any(warning.startswith(opening) for warning in self.warnings)
+    @property
+    def holds(self) -> bool:
+        return self.meets_targets and not self.falls_behind
 
 
 def summarise(runs: Sequence[Run], targets: Targets, cost_per_hour: float | None = None) -> Summary:
@@ -117,6 +120,7 @@ def summarise(runs: Sequence[Run], targets: Targets, cost_per_hour: float | None
         goodput=good / duration_s,
         good_percent=good_percent,
         meets_targets=good_percent >= targets.percent,
+        falls_behind=any(run.is_open and _backlog_grew(run) for run in runs),
         cost_per_million_input_tokens=cost_per_million(input_tokens),
         cost_per_million_output_tokens=cost_per_million(output_tokens),
         cost_per_million_requests=cost_per_million(len(replies)),
@@ -131,7 +135,7 @@ def spread_ms(times_s: Iterable[float | None]) -> Spread | None:
     return Spread(float(times_ms.mean()), *np.percentile(times_ms, (50, 90, 99, 100)).tolist())
 
 
-def wait_s(reply: Reply) -> float:
+def _wait_s(reply: Reply) -> float:
     """The time that shows a queue: it does not grow with the length of the answer."""
     return reply.total_s if reply.first_token_s is None else reply.first_token_s
 
@@ -142,15 +146,13 @@ def _warnings(runs: Sequence[Run], replies: Sequence[Reply]) -> list[str]:
     warnings = []
     late_s = fmean(reply.late_s for reply in replies)
     busy = sum(run.client_cpu_s for run in runs) / sum(run.wall_s for run in runs)
-    if late_s > max(_NOTABLE_LATENESS_S, _NOTABLE_SHARE * fmean(map(wait_s, replies))):
+    if late_s > max(_NOTABLE_LATENESS_S, _NOTABLE_SHARE * fmean(map(_wait_s, replies))):
         warnings.append(
-            f"{CLIENT_LIMIT}: requests left {1000 * late_s:,.1f} ms late on average, "
+            f"{_CLIENT_LIMIT}: requests left {1000 * late_s:,.1f} ms late on average, "
             "and their times include that."
         )
     elif busy > _BUSY_CORE:
-        warnings.append(f"{CLIENT_LIMIT}: it took {busy:.0%} of a core, and can use only one.")
-    elif any(run.is_open and _backlog_grew(run) for run in runs):
-        warnings.append(f"{BACKLOG}: it cannot hold this rate, and a longer run would be worse.")
+        warnings.append(f"{_CLIENT_LIMIT}: it took {busy:.0%} of a core, and can use only one.")
     if not all(reply.is_counted for reply in replies):
         warnings.append("The server told no usage, so each event was counted as one token.")
     if any(run.ended >= MOST_REQUESTS for run in runs):
@@ -165,4 +167,4 @@ def _backlog_grew(run: Run) -> bool:
     replies = sorted(run.replies, key=lambda reply: reply.sent_at)
     early, late = replies[: len(replies) // 4], replies[-(len(replies) // 4) :]
     passed_s = median(each.sent_at for each in late) - median(each.sent_at for each in early)
-    return median(map(wait_s, late)) - median(map(wait_s, early)) > _NOTABLE_SHARE * passed_s
+    return median(map(_wait_s, late)) - median(map(_wait_s, early)) > _NOTABLE_SHARE * passed_s

@@ -2,12 +2,12 @@
 
 import contextlib
 import json
-import ssl
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import httpx
 
+from headrace.bench.connections import tls_context
 from headrace.core.errors import OperatorError
 
 # An answer may wait in the queue for any time.
@@ -26,7 +26,7 @@ class ChatClient:
                 base_url=base,
                 headers={"authorization": f"Bearer {api_key.strip()}"} if api_key else {},
                 timeout=_TIMEOUT,
-                verify=_tls(cacert, cert) if base.scheme == "https" else True,
+                verify=tls_context(cacert, cert) if base.scheme == "https" else True,
                 # A proxy named in the environment cannot reach this machine's loopback.
                 trust_env=base.host not in _LOOPBACK,
             )
@@ -73,20 +73,6 @@ class ChatClient:
             raise OperatorError(f"the request to {self._url} failed: {error}") from None
         except (ValueError, LookupError, TypeError):
             raise OperatorError(f"{self._url} does not answer in OpenAI's format") from None
-
-
-def _tls(cacert: Path | None, cert: Path | None) -> ssl.SSLContext:
-    given = f"--cacert {cacert}"
-    try:
-        context = (
-            ssl.create_default_context(cafile=cacert) if cacert else httpx.create_ssl_context()
-        )
-        if cert is not None:
-            given = f"--cert {cert}"
-            context.load_cert_chain(cert)
-    except OSError as error:
-        raise OperatorError(f"cannot use {given}: {error.strerror}") from None
-    return context
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

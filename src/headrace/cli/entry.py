@@ -7,6 +7,7 @@ import typer
 
 from headrace import __version__
 from headrace.cli.arguments import for_parser
+from headrace.cli.bench import bench
 from headrace.cli.chat import chat
 from headrace.cli.check import check
 from headrace.cli.engines import engines
@@ -27,6 +28,7 @@ app.command(context_settings={"ignore_unknown_options": True})(check)
 app.command()(plan)
 app.command()(worker)
 app.command()(chat)
+app.command()(bench)
 app.add_typer(engines, name="engines")
 app.add_typer(keys, name="keys")
 
