@@ -7,6 +7,13 @@ import pytest
 from tests.server.running_server import TINY_FLAGS, RunningServer
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _state_of_its_own(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_checkpoint(tmp_path_factory):
     """Its context is long enough that an answer which fills it outlasts any test."""
