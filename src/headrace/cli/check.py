@@ -1,5 +1,6 @@
 """`headrace check`: what stands between a Triton repository or command line and serving it."""
 
+import asyncio
 import io
 import os
 import sys
@@ -14,6 +15,7 @@ from headrace.cli.engine_flags import unknown_flag
 from headrace.cli.equivalent import serve_commands
 from headrace.cli.flags import parse_interpreters
 from headrace.cli.model_flags import refuse_flags_for_one_model
+from headrace.cli.repository_flags import RepositoryFlags
 from headrace.cli.serve import known_flags, models_at_start
 from headrace.cli.terminal_text import printable
 from headrace.cli.triton_flags import read_triton_flags
@@ -24,9 +26,7 @@ def check(
     context: typer.Context,
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="ARGUMENT", help="The repository's folder, and flags as for `serve`."
-        ),
+        typer.Argument(metavar="ARGUMENT", help="The repository, and flags as for `serve`."),
     ] = None,
 ) -> None:
     """Find what is wrong or unsupported in a repository, and print its `serve` command.
@@ -46,23 +46,26 @@ def check(
     if triton.others:
         raise unknown_flag(triton.others[0], known_flags(parsed))
     refuse_flags_for_one_model(given)
-    repositories = [Path(each) for each in (given["model"], *given["model_repository"]) if each]
+    flagged = RepositoryFlags(None, given["model_repository"]).repositories
+    repositories = [each for each in (given["model"], *flagged) if each]
     if not repositories:
         raise OperatorError("give the repository to check: headrace check DIR")
     wanted = models_at_start(given["model_control_mode"], given["load_model"])
     interpreters = parse_interpreters(given["engine_python"] or ())
 
-    store = Store(repositories, triton.values.get("model-config-name", ""))
-    folders = store.scan(may_be_empty=given["model_control_mode"] != "none")
+    store = Store(
+        repositories, triton.values.get("model-config-name", ""), given["repository_cache"]
+    )
+    is_controlled = given["model_control_mode"] != "none"
+    # Explicit mode with no --load-model may be asked for any of them.
+    readings = asyncio.run(store.read_all(wanted or ("*",), may_be_empty=is_controlled))
+    folders = store.scan()
     fault_count = len(triton.refusals)
     without_effect = [f"{flag} has no effect here" for flag in triton.without_effect]
     if triton.refusals or without_effect:
         _report("flags", triton.refusals, without_effect)
     sound = []
-    # Explicit mode with no --load-model may be asked for any of them.
-    names = list(folders if "*" in wanted or not wanted else dict.fromkeys(wanted))
-    for name in names:
-        reading = store.read(name, folders.get(name, []))
+    for name, reading in readings.items():
         reading.unused = reading.unused_given(
             has_cache=triton.cache_bytes > 0, has_limiter=triton.rate_limits is not None
         )
@@ -79,13 +82,13 @@ def check(
         )
         versions = ", ".join(str(source.version) for source in reading.sources)
         title = name if found.faults else f"{name}: ok, version {versions}"
-        _report(title, found.faults, found.warnings)
+        _report(title, [*map(store.as_given, found.faults)], [*map(store.as_given, found.warnings)])
         fault_count += len(found.faults)
         sound += [] if found.faults else [name]
 
     faults = f"{fault_count or 'No'} fault{'s' * (fault_count != 1)}"
-    print(f"\n{faults}. Models that can be served: {len(sound)} of {len(names)}.")
-    only = sound if sound and len(sound) < len(names) else None
+    print(f"\n{faults}. Models that can be served: {len(sound)} of {len(readings)}.")
+    only = sound if sound and len(sound) < len(readings) else None
     print(printable(serve_commands(parsed, repositories, triton, only)))
     if fault_count:
         raise typer.Exit(1)

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from headrace.cli.triton_flags import TritonFlags
@@ -14,7 +13,7 @@ _CONTROL = ("--model-control-mode=", "--load-model=", "--repository-poll-secs=")
 
 
 def serve_commands(
-    parsed: Any, repositories: Sequence[Path], triton: TritonFlags, only: Sequence[str] | None
+    parsed: Any, repositories: Sequence[str], triton: TritonFlags, only: Sequence[str] | None
 ) -> str:
     """`parsed` is the parser's context. `only` has the sound models, if some are not."""
     flags = [f"--model-repository={each}" for each in repositories]

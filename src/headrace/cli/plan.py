@@ -11,21 +11,16 @@ from headrace.cli.engine_flags import CARRIER, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
 from headrace.cli.flags import flag, size_flag
 from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
+from headrace.cli.repository_flags import RepositoryFlags
 from headrace.cli.terminal_text import printable
 from headrace.core.errors import OperatorError
 from headrace.repository.source import EMBEDDED
 
 
-@with_flag_groups(one_model=ModelFlags)
+@with_flag_groups(where=RepositoryFlags, one_model=ModelFlags)
 def plan(
     context: typer.Context,
-    model: Annotated[
-        str | None, typer.Argument(metavar="MODEL", help="A hub name or a checkpoint's folder.")
-    ] = None,
-    model_repository: Annotated[
-        list[Path] | None,
-        flag("model-repository", "Plan its models. Repeatable.", "model-store", metavar="DIR"),
-    ] = None,
+    where: RepositoryFlags,
     machine: Annotated[
         str | None,
         flag("machine", "Another than this one: GPUs such as 8x80G, or a file.", metavar="TEXT"),
@@ -39,8 +34,8 @@ def plan(
 ) -> None:
     """Print each worker's GPUs or cores, its KV cache and the streams that fit in it.
 
-    It takes MODEL's flags as `serve` does. Nothing is loaded, and no weights are downloaded. The
-    exit status is 1 if a model cannot be placed.
+    It takes MODEL's flags as `serve` does. Nothing is loaded, and no weights come from the hub.
+    The exit status is 1 if a model cannot be placed.
     """
     # Imported late, so that the other commands are quick to start.
     from headrace.cli.plan_report import report
@@ -48,21 +43,21 @@ def plan(
     from headrace.repository.layout import Reading
     from headrace.repository.placement import planner
     from headrace.repository.placement.description import described_machine
+    from headrace.repository.remote.address import is_remote
     from headrace.repository.store import Store
     from headrace.repository.tensor_layout import EnsembleSource
     from headrace.workers.devices import this_machine
 
+    model = where.model
     if engine_flags and (model is None or one_model.engine_name == EMBEDDED):
         known = [name for option in context.command.params for name in option.opts]
         raise unknown_flag(engine_flags[0], known)
-    if (model is None) == (not model_repository):
-        raise OperatorError("give either MODEL, a hub name or a folder, or --model-repository DIR")
+    where.require_one()
     target = this_machine() if machine is None else described_machine(machine)
-    if model is None or (os.path.isdir(model) and not Path(model, "config.json").exists()):  # noqa: PTH112
+    if model is None or is_remote(model) or _is_repository(model):
         refuse_flags_for_one_model(context.params)
-        store = Store(model_repository or [Path(model or "")])
-        folders = store.scan(may_be_empty=False)
-        readings = {name: store.read(name, places) for name, places in folders.items()}
+        store = Store(where.repositories or [model or ""], cache=where.repository_cache)
+        readings = asyncio.run(store.read_all(["*"], may_be_empty=False))
     else:
         given = one_model.source(model, engine_flags or ())
         readings = {given.name: Reading([given])}
@@ -85,3 +80,7 @@ def plan(
     print(printable("\n".join(lines).rstrip()))
     if faults:
         raise typer.Exit(1)
+
+
+def _is_repository(folder: str) -> bool:
+    return os.path.isdir(folder) and not Path(folder, "config.json").exists()  # noqa: PTH112

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,6 +17,7 @@ from headrace.cli.fleet_flags import FleetFlags
 from headrace.cli.key_flags import KeyFlags
 from headrace.cli.listeners import listeners
 from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
+from headrace.cli.repository_flags import RepositoryFlags
 from headrace.cli.triton_flags import NAMES, read_triton_flags
 from headrace.core.errors import OperatorError
 from headrace.repository.source import EMBEDDED
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @with_flag_groups(
+    where=RepositoryFlags,
     access=KeyFlags,
     api_flags=ApiFlags,
     control=ControlFlags,
@@ -35,13 +36,7 @@ log = logging.getLogger(__name__)
 )
 def serve(
     context: typer.Context,
-    model: Annotated[
-        str | None, typer.Argument(metavar="MODEL", help="A hub name or a checkpoint's folder.")
-    ] = None,
-    model_repository: Annotated[
-        list[Path] | None,
-        flag("model-repository", "Serve its models. Repeatable.", "model-store", metavar="DIR"),
-    ] = None,
+    where: RepositoryFlags,
     allow_client_shm: Annotated[
         bool, flag("allow-client-shm", "Clients may register shared memory.", switch=True)
     ] = False,
@@ -75,17 +70,16 @@ def serve(
     triton = read_triton_flags(engine_flags or (), os.environ)
     if triton.refusals:
         raise OperatorError(triton.refusals[0])
-    if triton.others and (engine_name == EMBEDDED or model is None):
+    if triton.others and (engine_name == EMBEDDED or where.model is None):
         raise unknown_flag(triton.others[0], known_flags(context))
+    where.require_one()
     given = None
-    if model is not None and not model_repository:
+    if where.model is not None:
         if control.model_control_mode != "none" or control.load_model:
             raise OperatorError("--model-control-mode and --load-model are for --model-repository")
-        given = one_model.source(model, triton.others)
-    elif model is None and model_repository:
-        refuse_flags_for_one_model(context.params)
+        given = one_model.source(where.model, triton.others)
     else:
-        raise OperatorError("give either MODEL, a hub name or a folder, or --model-repository DIR")
+        refuse_flags_for_one_model(context.params)
 
     at_start = models_at_start(control.model_control_mode, control.load_model or ())
     keys = access.start()
@@ -108,6 +102,14 @@ def serve(
         if triton.without_effect:
             log.warning("Triton's flags with no effect here: %s", ", ".join(triton.without_effect))
         chosen = triton.values.get
+        controlling = control.settings(at_start, triton)
+        settle_s = controlling.poll_s if controlling.mode == "poll" else 0
+        store = Store(
+            where.absolute_repositories,
+            chosen("model-config-name", ""),
+            where.repository_cache,
+            settle_s,
+        )
         api = ApiSettings(
             keys=keys,
             max_body_bytes=http_max_input_size,
@@ -135,11 +137,8 @@ def serve(
             sockets.get("grpc"),
             sockets.get("metrics"),
             api_flags.applied_to(api),
-            Store(
-                [each.absolute() for each in model_repository or ()],
-                chosen("model-config-name", ""),
-            ),
-            control.settings(at_start, triton),
+            store,
+            controlling,
             loading,
             needs_all_models=chosen("strict-readiness", True),
             drain_s=chosen("exit-timeout-secs", ServerSettings.drain_s),

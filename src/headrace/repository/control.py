@@ -24,10 +24,11 @@ from headrace.repository.load_requests import LoadRequests
 from headrace.repository.loading import fetch_outline
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.placement.allocator import Placeable
+from headrace.repository.remote.mirror import RepeatedError
 from headrace.repository.replacement import Replacement
 from headrace.repository.served import LoadSettings
 from headrace.repository.source import ModelSource
-from headrace.repository.stamps import Stamp, stamp_of
+from headrace.repository.stamps import Stamp
 from headrace.repository.store import Store
 from headrace.repository.tensor_layout import TensorSource
 from headrace.repository.upload import Upload
@@ -60,6 +61,7 @@ class _Found:
     reading: Reading
     stamp: Stamp
     override: bytes = b""
+    folders: Sequence[Path] = ()
     upload: Upload | None = None
 
 
@@ -87,7 +89,12 @@ class ModelControl:
 
     async def start(self, given: ModelSource | None = None) -> None:
         """Loads the model that is given, or else those of the store."""
-        models = [_Found(given.name, Reading([given]), Stamp(0, {}))] if given else self._at_start()
+        if given:
+            return await self._start([_Found(given.name, Reading([given]), Stamp(0, {}))])
+        async with contextlib.AsyncExitStack() as copies:
+            return await self._start(await self._at_start(copies))
+
+    async def _start(self, models: list[_Found]) -> None:
         for each in models:
             entry = self._catalog.entry(each.name)
             entry.is_required = entry.is_loading = True
@@ -125,7 +132,7 @@ class ModelControl:
         """Raises OperatorError. It goes on if its caller does not."""
         if self._catalog.is_stopping:
             raise UnavailableError("The server is shutting down.")
-        task = self._own(self._load(name, override, files))
+        task = self._own(self._load_as_asked(name, override, files))
         self._requested_loads[task] = name
         await _outcome(task, "The load was given up, as the model or the server was told to stop.")
 
@@ -145,6 +152,7 @@ class ModelControl:
         busy: set[str] = set()
         while True:
             await asyncio.sleep(self.settings.poll_s)
+            await self.store.look()
             try:
                 folders = await asyncio.to_thread(self.store.scan)
             except OperatorError as error:
@@ -192,22 +200,29 @@ class ModelControl:
         await asyncio.gather(*map(fetch_outline, locations), return_exceptions=True)
         return sources
 
-    def _at_start(self) -> list[_Found]:
-        wanted = self.settings.at_start
+    async def _at_start(self, copies: contextlib.AsyncExitStack) -> list[_Found]:
+        await self.store.look("models" if self.settings.exit_on_error else "nothing")
+        wanted, models = self.settings.at_start, []
         folders = self.store.scan(may_be_empty=self.settings.mode != "none")
-        names = folders if "*" in wanted else dict.fromkeys(wanted)
-        return [self._find(name, folders.get(name, [])) for name in names]
+        for name in folders if "*" in wanted else dict.fromkeys(wanted):
+            try:
+                await copies.enter_async_context(self.store.fetched(folders.get(name, [])))
+                models.append(self._find(name, folders.get(name, [])))
+            except OperatorError as error:
+                models.append(_Found(name, Reading(faults=[str(error)]), Stamp(0, {})))
+                self._tried[name] = [], Stamp(-1, {})  # for the next poll
+        return models
 
     def _find(self, name: str, folders: list[Path], override: ConfigFile | None = None) -> _Found:
         # First, so that a change during the reading shows as one later.
-        stamp = stamp_of(folders[0]) if folders else Stamp(0, {})
+        stamp = self.store.stamp(folders)
         given = override.config.SerializeToString(deterministic=True) if override else b""
         self._tried[name] = folders, stamp
-        return _Found(name, self.store.read(name, folders, override), stamp, given)
+        return _Found(name, self.store.read(name, folders, override), stamp, given, folders)
 
     async def _follow(self, name: str, folders: list[Path]) -> None:
         try:
-            stamp = await asyncio.to_thread(stamp_of, folders[0]) if folders else None
+            stamp = await asyncio.to_thread(self.store.stamp, folders) if folders else None
             if (folders, stamp) == self._tried.get(name):
                 return
             await asyncio.sleep(_SETTLE_S)
@@ -215,10 +230,17 @@ class ModelControl:
                 # A folder may be missing for a moment, while another is moved into its place.
                 if name not in await asyncio.to_thread(self.store.scan):
                     await self._unload(name)
-            elif stamp == await asyncio.to_thread(stamp_of, folders[0]):
+            elif stamp == await asyncio.to_thread(self.store.stamp, folders):
                 await self._load(name, None, None)
         except (OperatorError, UnknownModelError):
             pass  # it is in the log, or for the next poll to see
+
+    async def _load_as_asked(
+        self, name: str, override: ConfigFile | None, files: Mapping[str, bytes] | None
+    ) -> None:
+        if not files:
+            await self.store.look_for(name, is_serving=bool(self._versions.serving(name)))
+        await self._load(name, override, files)
 
     async def _load(
         self,
@@ -233,13 +255,15 @@ class ModelControl:
                 folders = [upload.folder]
             elif not (folders := (await asyncio.to_thread(self.store.scan)).get(name, [])):
                 raise UnknownModelError(f"No repository has a model {quoted(name)}.")
-            async with upload.used() if upload else contextlib.nullcontext():
+            async with upload.used() if upload else self.store.fetched(folders, override):
                 find = partial(self._find, name, folders, override)
                 # Outside the lock, for which a step that leads back here would wait.
                 await self._load_steps(await asyncio.to_thread(find), outer)
                 async with self._locks[name]:
                     found = await asyncio.to_thread(find)
                     await self._apply(dataclasses.replace(found, upload=upload))
+        except RepeatedError:
+            raise
         except OperatorError as error:
             kept = "; what was loaded serves on" if self._versions.serving(name) else ""
             log.error("cannot load %s: %s%s", name, error, kept)
@@ -297,6 +321,7 @@ class ModelControl:
             if not entry.serving:
                 self._versions.is_tensor_model.pop(found.name, None)
             raise OperatorError(entry.failure)
+        await self.store.note_loaded(found.folders)
         for name, steps in self._steps.items():
             if found.name in steps and self._catalog.entry(name).failure:
                 # The next poll tries it again.
@@ -323,11 +348,8 @@ class ModelControl:
                 if not retries:
                     raise
                 return await start(one_replica, retries - 1)
-            if found.upload is not None:
-                # Entered beneath the model's own resources, so that it is left after them.
-                workers = new.resources.pop_all()
-                await new.resources.enter_async_context(found.upload.used())
-                new.resources.push_async_exit(workers)
+            upload = found.upload
+            await new.keep(upload.used if upload else partial(self.store.kept, found.folders))
             return new
 
         old = same or next((serving[v] for v in sorted(serving) if v not in wanted), None)

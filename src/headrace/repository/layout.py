@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,9 +24,6 @@ from headrace.workers.environments import ENGINES
 
 Source = ModelSource | TensorSource | EnsembleSource
 Choose = Callable[..., list[int]]
-
-# What is left of such an address once it has been taken for a path.
-_CLOUD = re.compile(r"(?:^|/)(s3|gs|as):/")
 
 
 @dataclass
@@ -67,10 +63,6 @@ class Reading:
 
 
 def model_folders(repository: Path, on_stray: Callable[[Path], object] = id) -> list[Path]:
-    if cloud := _CLOUD.search(str(repository)):
-        raise OperatorError(
-            f"a repository at {cloud[1]}:// is not supported: copy or mount it, and give its folder"
-        )
     try:
         entries = sorted(repository.iterdir())
     except OSError as error:
@@ -95,6 +87,12 @@ def is_version(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 19 and name == str(int(name))
 
 
+def config_path(folder: Path, config_name: str) -> Path:
+    """`config_name` prefers configs/NAME.pbtxt, where the model has one."""
+    named = folder / "configs" / f"{config_name}.pbtxt"
+    return named if config_name and named.exists() else folder / "config.pbtxt"
+
+
 def read_model(
     folder: Path,
     config_name: str = "",
@@ -103,15 +101,13 @@ def read_model(
     is_upload: bool = False,
     choose: "Choose | None" = None,
 ) -> Reading:
-    """`config_name` prefers configs/NAME.pbtxt, where the model has one."""
     reading = Reading()
     try:
         if not folder.name.isprintable():
             raise OperatorError(
                 f"{quoted(folder.name)} cannot be a model's name: rename its folder"
             )
-        named = folder / "configs" / f"{config_name}.pbtxt"
-        path = named if config_name and named.exists() else folder / "config.pbtxt"
+        path = config_path(folder, config_name)
         if override is None:
             _read_versions(folder, ConfigFile.read(path), reading)
         else:
@@ -133,7 +129,7 @@ def _read_requested(
         with contextlib.suppress(OperatorError):
             own = ConfigFile.read(own_path)
     request_rules.check_override(given.config, own.config)
-    for version in _chosen_versions(folder, given):
+    for version in chosen_versions(folder, given):
         if own_path is None:
             request_rules.check_upload(version, backend_of(given, version))
         else:
@@ -149,7 +145,7 @@ def _read_versions(folder: Path, file: ConfigFile, reading: Reading) -> None:
 
     reading.where = file.where
     is_faulty = note(config_rules.faults_of_any_model(file.config, folder.name))
-    for version in _chosen_versions(folder, file):
+    for version in chosen_versions(folder, file):
         try:
             backend = backend_of(file, version)
             for name, place in unused_fields(file.config, backend).items():
@@ -170,7 +166,7 @@ def _read_versions(folder: Path, file: ConfigFile, reading: Reading) -> None:
             reading.sources += [] if is_faulty else [source]
 
 
-def _chosen_versions(folder: Path, file: ConfigFile) -> list[Path]:
+def chosen_versions(folder: Path, file: ConfigFile, choose: Choose | None = None) -> list[Path]:
     versions, policy = version_folders(folder), file.config.version_policy
     if not versions and file.config.HasField("ensemble_scheduling"):
         # Its version folder would be empty, and git keeps no such folder.

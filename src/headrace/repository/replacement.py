@@ -78,14 +78,16 @@ class Replacement:
             await new.model.add_replica()
 
     async def _old_one_first(self, old: Running, start: Start) -> None:
-        await asyncio.shield(self.versions.retire(old))
-        try:
-            self.catalog.publish((await start(False)).model)
-        except OperatorError:
-            with _logged(f"{old.model.name}: the old version cannot start again"):
-                again = await self.versions.start(old.source, old.mark, old.size_bytes)
-                self.catalog.publish(again.model)
-            raise
+        async with old.files():
+            await asyncio.shield(self.versions.retire(old))
+            try:
+                self.catalog.publish((await start(False)).model)
+            except OperatorError:
+                with _logged(f"{old.model.name}: the old version cannot start again"):
+                    again = await self.versions.start(old.source, old.mark, old.size_bytes)
+                    await again.keep(old.files)
+                    self.catalog.publish(again.model)
+                raise
 
 
 @contextlib.contextmanager

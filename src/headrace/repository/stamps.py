@@ -23,11 +23,19 @@ class Stamp:
         return self.versions.get(version, (0, 0))[1]
 
 
-def stamp_of(folder: Path) -> Stamp:
+def stamp_of(folder: Path, *, is_copy: bool = False) -> Stamp:
+    """A copy of a bucket's model has the same stamp for the files that it shares with the last."""
+
+    def mark(path: str, facts: os.stat_result) -> tuple[str, int, int]:
+        if is_copy:
+            return path.removeprefix(str(folder)), facts.st_size, facts.st_mtime_ns
+        # `cp` can keep the time of modification, but not that of change.
+        return path, facts.st_size, facts.st_ctime_ns
+
     shared, versions = [], {}
     with contextlib.suppress(OSError):
         for entry in sorted(folder.iterdir()):
-            files = _files(str(entry), set())
+            files = [mark(*each) for each in _files(str(entry), set())]
             if is_version(entry.name):
                 versions[int(entry.name)] = hash(tuple(files)), sum(file[1] for file in files)
             else:
@@ -35,15 +43,14 @@ def stamp_of(folder: Path) -> Stamp:
     return Stamp(hash(tuple(shared)), versions)
 
 
-def _files(path: str, seen: set[tuple[int, int]]) -> list[tuple[str, int, int]]:
+def _files(path: str, seen: set[tuple[int, int]]) -> list[tuple[str, os.stat_result]]:
     name = path.rpartition("/")[2]
     if name.startswith(".") or name == "__pycache__":
         return []
     try:
         facts = os.stat(path)  # noqa: PTH116 (an environment has many thousands of files)
         if not os.path.isdir(path):  # noqa: PTH112
-            # A copy can keep the time of modification, but not that of change.
-            return [(path, facts.st_size, facts.st_ctime_ns)]
+            return [(path, facts)]
         if (facts.st_dev, facts.st_ino) in seen:
             return []
         seen.add((facts.st_dev, facts.st_ino))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from headrace.batching.rate_limiter import RateLimiter
@@ -29,6 +30,10 @@ DRAIN_LIMIT_S = 600.0
 """After this a request counts as stuck, and no longer keeps its version."""
 
 
+Files = Callable[[], contextlib.AbstractAsyncContextManager[None]]
+"""Keeps files that would otherwise be removed: an upload's, or a copy of a bucket's."""
+
+
 @dataclass(eq=False)
 class Running:
     source: Source
@@ -38,6 +43,13 @@ class Running:
     size_bytes: int
     model: ServedModel
     resources: contextlib.AsyncExitStack
+    files: Files = contextlib.nullcontext
+
+    async def keep(self, files: Files) -> None:
+        # Entered beneath the model's own resources, so that it is left after them.
+        self.files, workers = files, self.resources.pop_all()
+        await self.resources.enter_async_context(files())
+        self.resources.push_async_exit(workers)
 
 
 class Versions:

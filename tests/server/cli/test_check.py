@@ -124,7 +124,10 @@ def test_the_flags_decide_what_is_a_fault(repository):
 
 
 def test_a_repository_that_is_no_folder_is_one_line(tmp_path):
-    for given, cause in ((tmp_path / "missing", "cannot read"), ("s3://models/a", "copy or mount")):
+    for given, cause in (
+        (tmp_path / "missing", "cannot read"),
+        ("ftp://models/a", "give a folder"),
+    ):
         result = run_headrace("check", given)
         assert (result.returncode, cause in result.stderr) == (1, True)
 

@@ -19,6 +19,8 @@ _EXTENSIONS = (
     *("statistics", "trace", "logging", "generate", "sequence"),
     "model_repository(unload_dependents)",
 )
+# An object store that takes longer is listed as it was last seen.
+_LOOK_S = 3.0
 _WITHHELD = "it failed to load; the server's log says why"
 
 
@@ -59,6 +61,9 @@ def statistics(catalog: Catalog, name: str, version: str) -> Document:
 async def repository_index(services: Services, *, only_ready: bool) -> list[Document]:
     catalog, store = services.catalog, services.control.store
     shows_reasons = Right.CONTROL in services.key.rights
+    if not only_ready:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(store.look(), _LOOK_S)
     try:
         folders = {} if only_ready else await asyncio.to_thread(store.scan)
     except OperatorError:
