@@ -10,6 +10,7 @@ from headrace import __version__
 from headrace.access.rights import INSPECT, READ
 from headrace.api.admin_routes import admin_routes
 from headrace.api.cold_rules import ADMIT, needs, rule_of
+from headrace.api.console_routes import console_routes
 from headrace.api.openai.model_routes import model_routes
 from headrace.api.openai.responses.routes import stored_response_routes
 from headrace.api.post_routes import POST_ROUTES
@@ -82,7 +83,15 @@ def http_port_routers(services: Services, metrics: APIRouter) -> list[APIRouter]
         return JSONResponse(request.app.openapi())
 
     stored = stored_response_routes(services.responses)
-    return [model_routes(), health_routes(), metrics, admin_routes(), stored, document]
+    return [
+        model_routes(),
+        health_routes(),
+        metrics,
+        admin_routes(),
+        stored,
+        document,
+        console_routes(),
+    ]
 
 
 def _json(schema: dict[str, Any]) -> dict[str, Any]:

@@ -35,7 +35,8 @@ def banner(
     speaks_text = bool(catalog.text_model_names)
     for label, port, path in (
         *([("API", "http", "/v1")] if speaks_text else []),
-        *(("v2 HTTP", "http", "/v2"), ("v2 gRPC", "grpc", ""), ("Metrics", "metrics", "/metrics")),
+        *(("v2 HTTP", "http", "/v2"), ("v2 gRPC", "grpc", ""), ("Console", "http", "/ui")),
+        ("Metrics", "metrics", "/metrics"),
     ):
         lines += [f"  {label:<10}{addresses[port]}{path}"] if port in addresses else []
     lines.append("")
