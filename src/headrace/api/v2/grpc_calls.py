@@ -36,7 +36,11 @@ def parse(kind: type[_M], data: Buffer) -> _M:
     try:
         return kind.FromString(bytes(data))
     except DecodeError:
-        raise InvalidRequestError(f"The message is not a {kind.DESCRIPTOR.name}.") from None
+        raise not_a(kind) from None
+
+
+def not_a(kind: type[Message]) -> InvalidRequestError:
+    return InvalidRequestError(f"The message is not a {kind.DESCRIPTOR.name}.")
 
 
 def fail(call: GrpcCall, cause: BaseException) -> None:

@@ -30,8 +30,8 @@ _MAX_OPEN_BYTES = 256 << 20
 def infer(services: Services, call: GrpcCall, data: Buffer | None) -> None:
     """The usual request goes to its model and back with no task."""
     try:
-        if data is not None:
-            message, raw = grpc_messages.parse(data)
+        if data is not None and (parsed := grpc_messages.parse_if_quick(data)):
+            message, raw = parsed
             model = services.catalog.find(message.model_name, message.model_version)
             is_slow = grpc_messages.is_slow_to_read(len(data), message, raw)
             if not (is_slow or model.signature.decoupled):
@@ -57,7 +57,7 @@ def _reply(call: GrpcCall, model: ServedModel, asked: Asked, outcome: Outcome, l
 
 async def _infer_in_a_task(services: Services, call: GrpcCall, data: Buffer | None) -> list[Buffer]:
     data = await grpc_calls.only_message(call) if data is None else data
-    model, asked = await _read(services, len(data), *grpc_messages.parse(data))
+    model, asked = await _read(services, len(data), *await _parse(data))
     inference.refuse_decoupled(model, "ModelStreamInfer")
     running, outcome = submit_for_one(model, asked.request)
     try:
@@ -65,6 +65,11 @@ async def _infer_in_a_task(services: Services, call: GrpcCall, data: Buffer | No
     finally:
         running.cancel()
     return grpc_messages.write(model, asked, response, response.parameters)
+
+
+async def _parse(data: Buffer) -> grpc_messages.Parsed:
+    parsed = grpc_messages.parse_if_quick(data)
+    return parsed or await asyncio.to_thread(grpc_messages.parse_in_pieces, data)
 
 
 async def _read(
@@ -118,7 +123,7 @@ class _Stream:
             services = self._gate.admit(READ, self._call.headers.get)
             message = ModelInferRequest()
             try:
-                message, raw = grpc_messages.parse(data)
+                message, raw = await _parse(data)
                 services.key.count_request()
                 model, asked = await _read(services, len(data), message, raw)
             except RequestError as error:

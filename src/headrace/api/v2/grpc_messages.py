@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
+from google.protobuf.message import DecodeError
 
 from headrace.api.services import Services
-from headrace.api.v2 import grpc_calls, inference, raw_contents, tensors
+from headrace.api.v2 import grpc_calls, inference, proto_pieces, raw_contents, tensors
 from headrace.api.v2.inference import INLINE_BYTES, Wish
 from headrace.api.v2.shared_memory import REGION
 from headrace.core.errors import InvalidRequestError, quoted
@@ -23,16 +24,30 @@ CONTENTS = {
 }
 
 
+Parsed = tuple[ModelInferRequest, Sequence[Buffer]]
+"""The message, and its raw_input_contents."""
+
+
 class Asked(msgspec.Struct, gc=False):
     request: InferRequest
     wishes: dict[str, Wish]
     wants_empty_final: bool
 
 
-def parse(data: Buffer) -> tuple[ModelInferRequest, Sequence[Buffer]]:
-    """The message, and its raw_input_contents."""
+def parse_if_quick(data: Buffer) -> Parsed | None:
     rest, raw = raw_contents.split_request(data) if len(data) > _COPIED_BYTES else (data, ())
+    if len(rest) > INLINE_BYTES:
+        return None
     message = grpc_calls.parse(ModelInferRequest, rest)
+    return message, raw or message.raw_input_contents[:]
+
+
+def parse_in_pieces(data: Buffer) -> Parsed:
+    rest, raw = raw_contents.split_request(data)
+    try:
+        proto_pieces.merge(message := ModelInferRequest(), memoryview(rest))
+    except DecodeError:
+        raise grpc_calls.not_a(ModelInferRequest) from None
     return message, raw or message.raw_input_contents[:]
 
 
@@ -110,7 +125,7 @@ def _from_contents(entry: ModelInferRequest.InferInputTensor, shape: tuple[int, 
             f"{wanted or 'raw_input_contents'}; got {', '.join(given) or 'none'}.",
             name,
         )
-    values = getattr(entry.contents, given[0])[:] if given else []
+    values = getattr(entry.contents, given[0]) if given else []
     return tensors.from_values(name, datatype, shape, values)
 
 

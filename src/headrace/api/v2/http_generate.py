@@ -26,7 +26,7 @@ _DECODER = msgspec.json.Decoder(dict[str, Any])
 async def generate(services: Services, exchange: Exchange, model: str, version: str = "") -> None:
     served, request = await _read(services, exchange, model, version)
     response = await one_response(exchange, served, request)
-    await exchange.respond(200, _write(served, request, response))
+    await exchange.respond(200, await _written(served, request, response))
 
 
 async def generate_stream(
@@ -55,7 +55,7 @@ async def _send_events(
                 raise outcome
             events.append(error_body(outcome, exchange.request_id))
         elif outcome is not None:
-            events.append(_write(model, request, outcome))
+            events.append(await _written(model, request, outcome))
         if last or not inbox:
             if not exchange.has_started:
                 await exchange.start(200, EVENT_STREAM_HEADERS)
@@ -100,6 +100,12 @@ def _request(body: bytes, signature: Signature, caller: Caller) -> InferRequest:
                 "As a parameter, it must be a string, a number, true or false."
             )
     return inference.infer_request(inputs, (), id, parameters, caller)
+
+
+async def _written(model: ServedModel, request: InferRequest, response: InferResponse) -> bytes:
+    if sum([len(each.data) for each in response.outputs]) <= inference.INLINE_OUTPUT_BYTES:
+        return _write(model, request, response)
+    return await asyncio.to_thread(_write, model, request, response)
 
 
 def _write(model: ServedModel, request: InferRequest, response: InferResponse) -> bytes:

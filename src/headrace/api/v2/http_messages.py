@@ -63,7 +63,7 @@ def is_quick_to_write(asked: Asked, response: InferResponse) -> bool:
     for tensor in response.outputs:
         if not _is_binary(asked.wishes.get(tensor.name, PLAIN), asked.is_binary):
             text_bytes += len(tensor.data)
-    return text_bytes <= INLINE_BYTES // 4
+    return text_bytes <= inference.INLINE_OUTPUT_BYTES
 
 
 def read(body: bytes, at: int, services: Services) -> Asked:

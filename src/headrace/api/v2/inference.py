@@ -17,6 +17,9 @@ from headrace.repository.served import ServedModel
 INLINE_BYTES = 1 << 17
 """Text of this size is read or written in about a millisecond. More must not hold up the loop."""
 
+INLINE_OUTPUT_BYTES = INLINE_BYTES // 4
+"""Of tensors, which are larger as text."""
+
 BINARY_OUTPUTS = "binary_data_output"
 EMPTY_FINAL_RESPONSE = "triton_enable_empty_final_response"
 

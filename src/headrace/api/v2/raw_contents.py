@@ -19,7 +19,7 @@ def split_request(data: Buffer) -> tuple[Buffer, list[Buffer]]:
     try:
         for _ in range(_MAX_FIELDS):
             if at == len(view):
-                return b"".join(others), raw
+                return b"".join(others) if raw else data, raw
             start, tag = at, view[at]
             if tag & 0x87 != _SIZED:
                 break

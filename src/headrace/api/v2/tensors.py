@@ -35,6 +35,7 @@ _BF16_LIMIT = float.fromhex("0x1.ffp127")
 _LENGTH = struct.Struct("<I")
 # A call into C holds the GIL to its end, so long lists go through it in slices.
 _SLICE = 1 << 16
+_WRITTEN_SLICE = 1 << 13
 
 
 def count_elements(name: str, datatype: str, shape: Shape) -> int:
@@ -68,14 +69,14 @@ def from_bytes(name: str, datatype: str, shape: Shape, data: Buffer) -> Tensor:
 
 
 def from_values(name: str, datatype: str, shape: Shape, values: Sequence[Any]) -> Tensor:
-    """The values are flat, or nested lists."""
+    """The values are flat, or nested lists. A slice of them must be a list."""
     count = count_elements(name, datatype, shape)
     values = flattened(name, values)
     if len(values) != count:
         raise _fault(name, f"must have {count} values, for shape {list(shape)}; got {len(values)}")
     parts: list[bytes] = []
     try:
-        for some in _slices(values) if count > _SLICE else (values,):
+        for some in _slices(values) if count > _SLICE else (values[:],):
             if not set(map(type, some)) <= _TYPES[datatype]:
                 break
             parts.append(_packed(datatype, some))
@@ -115,16 +116,29 @@ def to_values(tensor: Tensor) -> Sequence[Any]:
 def to_json(tensor: Tensor, *, bare_if_one: bool = False) -> object:
     """For msgspec's encoder."""
     try:
-        values = to_values(tensor)
+        if math.prod(tensor.shape) <= _WRITTEN_SLICE:
+            return _shown(tensor.datatype, to_values(tensor), bare_if_one)
+        runs = (_shown(tensor.datatype, each, False) for each in _value_slices(tensor))
+        return msgspec.Raw(b"[%b]" % b",".join(msgspec.json.encode(run)[1:-1] for run in runs))
     except UnicodeDecodeError:
         raise InvalidRequestError(
             f"Output {tensor.name!r} is not UTF-8, so JSON cannot hold it: ask for binary data."
         ) from None
+
+
+def _shown(datatype: str, values: Sequence[Any], bare_if_one: bool) -> object:
     shown = values[0] if bare_if_one and len(values) == 1 else values
-    if tensor.datatype in _FLOATS and not math.isfinite(sum(values)):
+    if datatype in _FLOATS and not math.isfinite(sum(values)):
         # msgspec would write null. Triton's clients read NaN and Infinity.
         return msgspec.Raw(json.dumps(shown, separators=(",", ":")))
     return shown
+
+
+def _value_slices(tensor: Tensor) -> Iterator[Sequence[Any]]:
+    if tensor.datatype == "BYTES":
+        return _slices(to_values(tensor), _WRITTEN_SLICE)
+    runs = _slices(memoryview(tensor.data), _WRITTEN_SLICE * ITEM_BYTES[tensor.datatype])
+    return (to_values(msgspec.structs.replace(tensor, data=run)) for run in runs)
 
 
 def _slices(values: Sequence[Any], size: int = _SLICE) -> Iterator[Sequence[Any]]:

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headrace.api.v2 import tensors
+from headrace.api.v2 import grpc_messages, proto_pieces, tensors
 from headrace.api.v2.classification import classify
 from headrace.core.errors import InvalidRequestError
+from headrace.core.protos.inference_pb2 import ModelInferRequest
 from headrace.core.signature import shape_for
 from headrace_backends.contract.datatypes import LAYOUTS, join_strings, split_strings
 
@@ -91,3 +92,51 @@ def test_a_long_list_is_packed_whole_and_its_stray_value_is_found():
     rows[-1][0] = 0.5
     with pytest.raises(InvalidRequestError, match="index 139998"):
         tensors.from_values("x", "INT32", (70_000, 2), rows)
+
+
+@pytest.mark.parametrize(
+    ("datatype", "values"),
+    [
+        ("FP32", [0.5] * 29_999 + [math.inf]),
+        ("BF16", [1.0, 2.0] * 15_000),
+        ("BYTES", ["é"] * 30_000),
+    ],
+)
+def test_a_long_output_is_written_a_slice_at_a_time(monkeypatch, datatype, values):
+    tensor, encode, sizes = (
+        tensors.from_values("x", datatype, (30_000,), values),
+        msgspec.json.encode,
+        [],
+    )
+
+    def measured(run):
+        sizes.append(len(json.loads(text := encode(run))))
+        return text
+
+    monkeypatch.setattr(msgspec.json, "encode", measured)
+    assert json.loads(encode(tensors.to_json(tensor))) == values
+    assert max(sizes) < 10_000
+
+
+@pytest.mark.parametrize(
+    ("datatype", "values"),
+    [("FP64", [-0.1]), ("INT64", [-1, 300, 5]), ("BOOL", [True, False]), ("BYTES", [b"ab", b""])],
+)
+def test_long_typed_contents_are_parsed_a_piece_at_a_time(monkeypatch, datatype, values):
+    message, merge, sizes = ModelInferRequest(id="a"), ModelInferRequest.MergeFromString, []
+    for name in "ab":
+        contents = message.inputs.add(name=name, datatype=datatype).contents
+        getattr(contents, grpc_messages.CONTENTS[datatype]).extend(values * 70_000)
+    data = message.SerializeToString()
+
+    def measured(self, piece):
+        sizes.append(len(piece))
+        return merge(self, piece)
+
+    for kind in (message, message.inputs[0], contents):
+        monkeypatch.setattr(type(kind), "MergeFromString", measured)
+    assert grpc_messages.parse_if_quick(data) is None
+    assert grpc_messages.parse_in_pieces(data) == (message, [])
+    assert max(sizes) < proto_pieces.PIECE_BYTES + 100
+    with pytest.raises(InvalidRequestError, match="not a ModelInferRequest"):
+        grpc_messages.parse_in_pieces(data[:-1])
