@@ -18,6 +18,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from headrace.text.grammar.errors import GrammarError
+from headrace.text.grammar.threads import leave_quick_thread
 
 _MOST_BYTES = 1 << 19
 _IN_PROCESS_BYTES = 1 << 12
@@ -134,6 +135,7 @@ def _safely(work: Callable[[str], str], text: str) -> str:
     data = text.encode()
     if len(data) <= _IN_PROCESS_BYTES and sum(map(data.count, b"\r\n([")) <= _IN_PROCESS_DEPTH:
         return work(text)
+    leave_quick_thread()
     command = [sys.executable, "-P", "-m", __name__, work.__name__]
     result = subprocess.run(command, input=data, capture_output=True, check=False)
     if result.returncode > 0:
