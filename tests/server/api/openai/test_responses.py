@@ -6,7 +6,7 @@ import json
 
 import openai
 import pytest
-from openai.types.responses import Response, ResponseStreamEvent
+from openai.types.responses import Response, ResponseItemList, ResponseStreamEvent
 
 from headrace.api.openai.responses import store
 from headrace.core.errors import NotFoundError
@@ -142,14 +142,43 @@ def test_a_chain_outlasts_its_first_link(scripted):
     in_order(prompt, "One", "assistant\n" + first.output_text, "Two", "Three")
 
 
+def test_the_input_of_a_whole_chain_is_listed_in_pages_and_can_be_sent_again(scripted):
+    first = respond(scripted, EVERYTHING, tools=TOOLS)
+    results = [
+        {"type": "function_call_output", "call_id": each.call_id, "output": say("Done.")}
+        for each in first.output[2:]
+    ]
+    last = respond(scripted, results, previous_response_id=first.id)
+    path = f"/v1/responses/{last.id}/input_items"
+    items = strict.whole(ResponseItemList, scripted.http.get(path, headers=SDK_KEY)).data[::-1]
+    kinds = ["message", "reasoning", "message", *["function_call"] * 2]
+    assert [each.type for each in items] == [*kinds, *["function_call_output"] * 2]
+    pages = scripted.openai.responses.input_items.list(last.id, order="asc", limit=2)
+    assert (len(pages.data), [each.id for each in pages]) == (2, [each.id for each in items])
+    again = respond(scripted, [each.model_dump(exclude_none=True) for each in items])
+    assert again.usage.input_tokens == last.usage.input_tokens
+    for query, status in (("limit=0", 400), ("order=up", 400), ("after=msg_1", 404)):
+        answer = scripted.http.get(f"{path}?{query}", headers=SDK_KEY)
+        assert strict.refusal(answer, status) == query.partition("=")[0]
+
+
+def test_a_listed_image_has_its_data_only_if_that_is_asked_for(scripted):
+    image = {"type": "input_image", "image_url": data_url(png())}
+    id = respond(scripted, [{"role": "user", "content": [image]}]).id
+    for include, url in (([], None), (["message.input_image.image_url"], image["image_url"])):
+        (item,) = scripted.openai.responses.input_items.list(id, include=include)
+        assert item.content[0].image_url == url
+
+
 def test_a_response_is_hidden_from_other_keys_and_tenants_or_not_stored_at_all(scripted):
     own = {"authorization": "Bearer a", "x-headrace-tenant": "t"}
     id = respond(scripted, headers=own).id
     for other in (own | {"authorization": "Bearer b"}, own | {"x-headrace-tenant": "u"}):
         response = post(scripted, previous_response_id=id, headers=other)
         assert strict.refusal(response, 404) == "previous_response_id"
-        for method in ("GET", "DELETE"):
-            strict.refusal(scripted.http.request(method, f"/v1/responses/{id}", headers=other), 404)
+        for method, path in (("GET", id), ("DELETE", id), ("GET", f"{id}/input_items")):
+            answer = scripted.http.request(method, f"/v1/responses/{path}", headers=other)
+            strict.refusal(answer, 404)
     assert scripted.http.get(f"/v1/responses/{id}", headers=own).status_code == 200
     with pytest.raises(openai.NotFoundError):
         scripted.openai.responses.retrieve(respond(scripted, store=False).id)

@@ -1,5 +1,6 @@
 """/v1/responses: making one, counting its input, and those that are stored."""
 
+import asyncio
 import dataclasses
 from functools import partial
 
@@ -12,12 +13,14 @@ from headrace.api.cold_rules import needs
 from headrace.api.exchange import Exchange
 from headrace.api.image_fetching import fetched
 from headrace.api.openai.responses.items import FindItem, Item, messages_of
+from headrace.api.openai.responses.listing import PageWish, page_of
 from headrace.api.openai.responses.reply import ResponseReply, response_id_of
 from headrace.api.openai.responses.request import ResponseBody, parse_response, request_of
 from headrace.api.openai.responses.store import ResponseStore, Stored
 from headrace.api.route import Route, parsed
 from headrace.api.service_headers import Owner, owner_of
 from headrace.api.services import Services
+from headrace.core import json_body
 from headrace.core.errors import NotFoundError, quoted
 from headrace.core.generation import Message
 from headrace.text.unsupported import unsupported
@@ -105,6 +108,16 @@ def stored_response_routes(store: ResponseStore) -> APIRouter:
         if request.query_params.get("stream", "false").lower() != "false":
             raise unsupported("stream")
         return Response(find(id, request).body, media_type="application/json")
+
+    @router.get("/v1/responses/{id}/input_items", summary="List a stored response's input")
+    async def list_input_items(id: str, request: Request) -> Response:
+        stored, query = find(id, request), request.query_params
+        include = query.getlist("include[]") + query.getlist("include")
+        wish = json_body.convert({**query, "include": include}, PageWish, strict=False)
+        # Its own output, if it has any, is the last message.
+        messages = stored.conversation[: -1 if _output_of(stored.body) else None]
+        page = await asyncio.to_thread(page_of, id, messages, wish)
+        return Response(page, media_type="application/json")
 
     @router.delete("/v1/responses/{id}", summary="Delete a stored response")
     async def delete_response(id: str, request: Request) -> DeletedResponse:
