@@ -41,6 +41,9 @@ class Sampler:
         self.features: dict[int, Sequence[Feature]] = {_LLM: OF_AN_LLM}
         self.features |= enumerate(map(Reader.features, self.readers))
         self.collected = self.total = 0
+        self.awaited: set[Watch] = set()
+        """An LLM's open requests that have a place in this window."""
+
         self._settings, self._on_full = settings, on_full
         self._rows: dict[int, list[Values]] = defaultdict(list)
         self._random = np.random.default_rng()
@@ -54,7 +57,11 @@ class Sampler:
             return None
         if isinstance(request, InferRequest):
             return _TensorWatch(self, request)
-        return _TextWatch(self, request.choices)
+        # Short answers end first, and would fill more than their share of a window.
+        if self.collected + len(self.awaited) == self._settings.window:
+            return None
+        self.awaited.add(watch := _TextWatch(self, request.choices))
+        return watch
 
     def excerpts(self, side: Side, tensors: Sequence[Tensor]) -> _Sample:
         with self._charged():
@@ -91,6 +98,7 @@ class Sampler:
 
     def clear(self) -> None:
         self._rows.clear()
+        self.awaited.clear()
         self.collected = 0
 
     @contextlib.contextmanager
@@ -125,6 +133,9 @@ class _TextWatch(Watch):
             self._reason = FINISH_REASONS[delta.finish_reason]
 
     def on_end(self, error: RequestError | None, usage: Usage | None) -> None:
+        if self not in self._sampler.awaited:
+            return
+        self._sampler.awaited.remove(self)
         if usage is not None:
             values = usage.prompt_tokens, usage.completion_tokens // self._choices, self._reason
             self._sampler.add([(_LLM, Excerpt(np.array(values, float), len(values)))])

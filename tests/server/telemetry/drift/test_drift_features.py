@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
 
+from headrace.core.errors import CancelledRequestError
+from headrace.core.generation import GenerateRequest, Usage
 from headrace.core.inference import Tensor
 from headrace.core.signature import Signature, TensorSpec
 from headrace.telemetry.drift.features import MAX_ELEMENTS, readers_of
+from headrace.telemetry.drift.sampler import Sampler
+from headrace.telemetry.drift.settings import DriftSettings
 from headrace_backends.contract.datatypes import ITEM_BYTES, LAYOUTS, join_strings
 
 SUMMARIES = ["mean", "std", "min", "max", "element"]
@@ -104,3 +108,20 @@ def test_an_excerpt_outlives_the_buffer_that_it_came_from():
     excerpt = reader.excerpt(Tensor("X", "FP64", (1,), buffer), np.random.default_rng())
     buffer[:] = b"\x40" * 8
     assert reader.values(excerpt).tolist() == [0]
+
+
+def test_a_window_waits_for_its_long_answers_and_gives_the_place_of_a_cancelled_one_away():
+    settings, request = DriftSettings(window=50), GenerateRequest("Hello")
+    sampler = Sampler(Signature([], [], 0, decoupled=False), settings, lambda: None)
+    sampler.pace.admits = lambda now: True
+    of_an_earlier_window = sampler.watch(request)
+    sampler.clear()
+    of_an_earlier_window.on_end(None, Usage(1, 0, 7))
+    long, cancelled = sampler.watch(request), sampler.watch(request)
+    cancelled.on_end(CancelledRequestError("It hung up."), None)
+    while short := sampler.watch(request):
+        short.on_end(None, Usage(1, 0, 2))
+    assert not sampler.is_full
+    long.on_end(None, Usage(1, 0, 900))
+    lengths = {each.name: values for each, values in sampler.window().items()}["completion_tokens"]
+    assert lengths.tolist() == [2] * 49 + [900]
