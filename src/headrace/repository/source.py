@@ -45,6 +45,8 @@ class WorkerGroup:
     max_replicas: int | None = None
     """With it, workers are added and removed as the load asks."""
 
+    load_timeout_s: float | None = None
+
 
 @dataclass(frozen=True)
 class ModelSource:

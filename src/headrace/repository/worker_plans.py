@@ -48,6 +48,7 @@ def worker_plans(
                 len(placements),
                 role=group.role,
                 tokenizer=tokenizer,
+                load_timeout_s=group.load_timeout_s,
             )
         )
     return plans

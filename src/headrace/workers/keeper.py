@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 # A replacement may take this many times as long to load as the first, and the patience more.
 _START_SLACK = 3
+# vLLM and TensorRT-LLM report nothing while they read weights and compile.
+_LOAD_TIMEOUT_S = 3600.0
 
 
 class User(Protocol):
@@ -38,7 +40,8 @@ class Keeper:
         self._progress = progress
         self._patience_s = patience_s
         self._restart_plan = replace(plan, alone=True)
-        self._start_timeout_s: float | None = None
+        self._load_timeout_s = plan.load_timeout_s or _LOAD_TIMEOUT_S
+        self._restart_timeout_s = 0.0
         self._failed_starts = 0
 
     @property
@@ -64,7 +67,7 @@ class Keeper:
 
     async def _serve(self, user: User, *, is_first: bool) -> bool:
         """On the current process until it is lost. Says whether that was no crash loop."""
-        await self._wait_for_start()
+        await (self._wait_for_first_start() if is_first else self._wait_for_restart())
         async with connect(self.process.socket_path) as connection:
             self._failed_starts = 0
             if is_first:
@@ -77,16 +80,35 @@ class Keeper:
         log.error("%s %s; starting another", self._title, await self.process.stop())
         return has_served or has_lasted
 
-    async def _wait_for_start(self) -> None:
+    async def _wait_for_first_start(self) -> None:
+        limit, is_waiting = asyncio.timeout(self._load_timeout_s), True
+
+        def progress(message: str, fraction: float | None) -> None:
+            if is_waiting and not limit.expired():
+                limit.reschedule(asyncio.get_running_loop().time() + self._load_timeout_s)
+            self._progress(message, fraction)
+
         try:
-            async with asyncio.timeout(self._start_timeout_s):
+            async with limit:
+                await self.process.wait_until_ready(progress)
+        except TimeoutError:
+            self.process.kill()
+            raise OperatorError(
+                f"its engine made no progress in loading for {self._load_timeout_s:g} s: "
+                "if it needs longer, set load_timeout_secs in its serving.toml"
+            ) from None
+        finally:
+            is_waiting = False
+        took_s = time.monotonic() - self._launched_at
+        self._restart_timeout_s = _START_SLACK * took_s + self._patience_s
+
+    async def _wait_for_restart(self) -> None:
+        try:
+            async with asyncio.timeout(self._restart_timeout_s):
                 await self.process.wait_until_ready(self._progress)
         except TimeoutError:
             self.process.kill()
-            raise OperatorError(f"it was not ready in {self._start_timeout_s:.0f} s") from None
-        if self._start_timeout_s is None:
-            took_s = time.monotonic() - self._launched_at
-            self._start_timeout_s = _START_SLACK * took_s + self._patience_s
+            raise OperatorError(f"it was not ready in {self._restart_timeout_s:.0f} s") from None
 
     def _keep_context(self, tokens: int) -> None:
         """This engine fits its context to the free memory, and resumed streams must still fit."""

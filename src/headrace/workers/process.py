@@ -60,6 +60,9 @@ class WorkerPlan:
     tls_files: tuple[str | None, str | None, str | None] = (None, None, None)
     """The authority, the certificate and its key."""
 
+    load_timeout_s: float | None = None
+    """For its first start, from the last sign of progress. None is the default."""
+
 
 class WorkerProcess:
     """Launched when made, without waiting for the loop. Whoever makes one must `stop` it."""

@@ -64,7 +64,13 @@ def _source_of(order: Order) -> ModelSource:
     if order.engine == EMBEDDED and not order.bundle.gpus:
         # Ray only counts CPUs, and leaves it to a worker to keep within its own.
         options = {"num_threads": max(order.bundle.cpus // ranks_of(options), 1), **options}
-    group = WorkerGroup(order.engine, options, interpreter=order.interpreter, role=order.role)
+    group = WorkerGroup(
+        order.engine,
+        options,
+        interpreter=order.interpreter,
+        role=order.role,
+        load_timeout_s=order.load_timeout_s,
+    )
     tokenizer = None if order.tokenizer is None else _place(order.tokenizer)
     return ModelSource(order.model, _place(order.location), (group,), None, tokenizer)
 

@@ -34,6 +34,7 @@ class Order(msgspec.Struct, tag=True):
     options: dict[str, Any]
     interpreter: str | None
     role: Role
+    load_timeout_s: float | None
 
 
 class Cancel(msgspec.Struct, tag=True):

@@ -82,6 +82,7 @@ async def ray_slots(
             dict(group.options),
             group.interpreter or interpreters.get(group.engine),
             group.role,
+            group.load_timeout_s,
         )
         make = partial(RayReplica, cluster, guests, order, around)
         slots += [Slot(group.engine, group.role, make)] * at_most
