@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Awaitable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypedDict, TypeVar
 
 import msgspec
 
@@ -27,6 +27,26 @@ class IndexBody(msgspec.Struct):
 
 class LoadBody(msgspec.Struct):
     parameters: dict[str, Any] = {}
+
+
+_Setting = str | int | list[str] | None
+
+
+class TraceBody(TypedDict, total=False):
+    """Null gives a setting back its default."""
+
+    trace_level: _Setting
+    trace_rate: _Setting
+    trace_count: _Setting
+    log_frequency: _Setting
+
+
+class LogBody(TypedDict, total=False):
+    log_info: bool
+    log_warning: bool
+    log_error: bool
+    log_verbose_level: int
+    log_format: Literal["default", "ISO8601"]
 
 
 class SystemRegionBody(msgspec.Struct):
@@ -127,7 +147,7 @@ async def trace_settings(services: Services, exchange: Exchange, model: str = ""
     if model:
         services.catalog.find(model)
     if exchange.scope["method"] == "POST":
-        given = await _read(exchange, dict[str, str | int | list[str] | None])
+        given = await _read(exchange, dict[str, _Setting])
         changes = {k: [str(v)] if isinstance(v, str | int) else v for k, v in given.items()}
         services.tracer.update(changes, model)
     await _reply(exchange, services.tracer.settings(model))

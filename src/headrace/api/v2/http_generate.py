@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -21,6 +21,14 @@ from headrace.core.signature import Signature, shape_for
 from headrace.repository.served import ServedModel
 
 _DECODER = msgspec.json.Decoder(dict[str, Any])
+
+
+class GenerateBody(TypedDict, total=False):
+    """Any other key is one of the model's inputs, or else a parameter. text_input is an LLM's."""
+
+    id: str
+    parameters: dict[str, Any]
+    text_input: str
 
 
 async def generate(services: Services, exchange: Exchange, model: str, version: str = "") -> None:

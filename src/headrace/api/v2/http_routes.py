@@ -13,7 +13,7 @@ from headrace.access.rights import INSPECT, OPEN, READ, RUN, Rule
 from headrace.api.exchange import Exchange
 from headrace.api.gate import Gate
 from headrace.api.v2 import http_control as control
-from headrace.api.v2.http_generate import generate, generate_stream
+from headrace.api.v2.http_generate import GenerateBody, generate, generate_stream
 from headrace.api.v2.http_infer import infer
 from headrace.api.v2.http_messages import InferBody
 from headrace.api.v2.shared_memory import Kind
@@ -34,6 +34,7 @@ class Route:
     summary: str
     rule: Rule
     body: type | None = None
+    """The request's shape, for the OpenAPI document."""
 
     @functools.cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -48,8 +49,12 @@ class Route:
 def _routes() -> Iterator[Route]:
     model = "/v2/models/{model}[/versions/{version}]"
     yield Route("POST", f"{model}/infer", infer, "Run a model on tensors", RUN, InferBody)
-    yield Route("POST", f"{model}/generate", generate, "Run a model on a JSON object", RUN, dict)
-    yield Route("POST", f"{model}/generate_stream", generate_stream, "The same, as SSE", RUN, dict)
+    yield Route(
+        "POST", f"{model}/generate", generate, "Run a model on a JSON object", RUN, GenerateBody
+    )
+    yield Route(
+        "POST", f"{model}/generate_stream", generate_stream, "The same, as SSE", RUN, GenerateBody
+    )
 
     yield Route("GET", "/v2", control.server_metadata, "Describe the server", READ)
     yield Route("GET", "/v2/health/live", control.live, "200 while the server runs", OPEN)
@@ -62,12 +67,18 @@ def _routes() -> Iterator[Route]:
     )
     yield Route("GET", f"{model}/config", control.config, "A model's whole configuration", READ)
 
-    for path, handler, name, change in (
-        ("/v2[/models/{model}]/trace/setting", control.trace_settings, "trace", rights.SET_TRACE),
-        ("/v2/logging", control.log_settings, "log", rights.SET_LOG),
+    for path, handler, name, change, body in (
+        (
+            "/v2[/models/{model}]/trace/setting",
+            control.trace_settings,
+            "trace",
+            rights.SET_TRACE,
+            control.TraceBody,
+        ),
+        ("/v2/logging", control.log_settings, "log", rights.SET_LOG, control.LogBody),
     ):
         yield Route("GET", path, handler, f"Read the {name} settings", INSPECT)
-        yield Route("POST", path, handler, f"Change the {name} settings", change, dict)
+        yield Route("POST", path, handler, f"Change the {name} settings", change, body)
     yield Route("GET", model, control.metadata, "Describe a model", READ)
 
     summary = "List the repositories' models"
@@ -77,16 +88,23 @@ def _routes() -> Iterator[Route]:
     yield Route(
         "POST", f"{stored}/load", control.load, summary, rights.LOAD_MODEL, control.LoadBody
     )
-    yield Route("POST", f"{stored}/unload", control.unload, "Unload a model", rights.UNLOAD_MODEL)
+    yield Route(
+        "POST",
+        f"{stored}/unload",
+        control.unload,
+        "Unload a model",
+        rights.UNLOAD_MODEL,
+        control.LoadBody,
+    )
 
     memories: tuple[tuple[Kind, Callable[..., Awaitable[None]], type], ...] = (
         ("system", control.register_system, control.SystemRegionBody),
         ("cuda", control.register_cuda, control.CudaRegionBody),
     )
-    for kind, register, body in memories:
+    for kind, register, region in memories:
         path = f"/v2/{kind}sharedmemory"
         one = path + "/region/{region}"
-        yield Route("POST", f"{one}/register", register, "Add a region", rights.REGISTER, body)
+        yield Route("POST", f"{one}/register", register, "Add a region", rights.REGISTER, region)
         path += "[/region/{region}]"
         status, drop = partial(control.regions, kind), partial(control.unregister, kind)
         yield Route("GET", f"{path}/status", status, "List regions", rights.LIST_REGIONS)
