@@ -1,6 +1,5 @@
 """The ASGI application: who may ask, which route answers, and how a failure is told."""
 
-import logging
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -21,9 +20,9 @@ from headrace.api.status_routes import metrics_routes
 from headrace.api.v2 import errors as v2_errors
 from headrace.api.v2 import http_routes as v2_routes
 from headrace.api.v2.http_infer import infer_at_once
-from headrace.core.errors import InternalError, RequestError, WrongMethodError, quoted
-
-log = logging.getLogger(__name__)
+from headrace.api.watching import end_exchange, logged
+from headrace.core.errors import RequestError, WrongMethodError
+from headrace.core.spans import CANCELLED, kind_of
 
 _Answer = Callable[[Exchange], Awaitable[None]]
 _SendError = Callable[[Exchange, RequestError], Awaitable[None]]
@@ -58,7 +57,7 @@ class Application:
     def shortcut_for(self, request: HttpRequest, port: int) -> Shortcut | None:
         """For an infer request that nothing in its head would refuse or hold up."""
         headers, services = request.headers, self._services
-        if request.method != b"POST" or port == self._metrics_port:
+        if request.method != b"POST" or port == self._metrics_port or services.tracer.is_on:
             return None
         if (parts := v2_routes.infer_parts(request.target)) is None:
             return None
@@ -109,20 +108,22 @@ class Application:
 
 
 async def _guarded(exchange: Exchange, answer: _Answer, send_error: _SendError) -> None:
+    failure = CANCELLED
     try:
         try:
             await answer(exchange)
+            failure = ""
         finally:
             if exchange.deed is not None:
                 exchange.deed.end(sys.exception())
     except HangUpError:
         pass
-    except RequestError as error:
-        if isinstance(error, InternalError):
-            log.error("request %s: %s", exchange.request_id, quoted(error.detail, 2000))
+    except Exception as cause:
+        failure = kind_of(cause)
+        error = logged(cause, exchange.request_id, exchange.span)
         # Its frames refer to it and to the request's tensors, which would wait for the collector.
-        await send_error(exchange, error.with_traceback(None))
-    except Exception as error:
-        log.exception("request %s failed", exchange.request_id)
-        error.__traceback__ = None
-        await send_error(exchange, InternalError("The server failed on this request."))
+        cause.__traceback__ = None
+        await send_error(exchange, error)
+    finally:
+        if exchange.span is not None:
+            end_exchange(exchange.span, exchange.status, failure)

@@ -10,6 +10,7 @@ from typing import Any
 from headrace.access.audit import Deed
 from headrace.api.http.request import Headers, Receive, Scope, Send
 from headrace.core.errors import BodyTooLargeError
+from headrace.core.spans import Span
 
 
 class HangUpError(Exception):
@@ -21,6 +22,8 @@ class Exchange:
         self.scope = scope
         self.request_id = new_request_id()
         self.has_started = False
+        self.status = 0
+        self.span: Span | None = None
         self.receive = receive
         self._send = send
         self.header: Callable[[bytes], bytes | None] = dict(reversed(scope["headers"])).get
@@ -80,7 +83,7 @@ class Exchange:
     async def send(self, message: MutableMapping[str, Any]) -> None:
         """ASGI's send, which adds the request id."""
         if message["type"] == "http.response.start":
-            self.has_started = True
+            self.has_started, self.status = True, message["status"]
             id = b"x-request-id", self.request_id.encode()
             message["headers"] = [*message["headers"], *self.more_headers(), id]
         await self._send(message)

@@ -7,12 +7,14 @@ from headrace.access.rights import READ, RUN, Rule
 from headrace.api.exchange import Exchange
 from headrace.api.service_headers import DEADLINE, TENANT, Header, authorization_of
 from headrace.api.services import Services
+from headrace.api.watching import watch_exchange
 
 _REMEMBERED_CALLERS = 4096
 
 
 class Gate:
     def __init__(self, services: Services) -> None:
+        self.tracer = services.tracer
         self._keys = keys = services.settings.keys
         self._services_for = functools.lru_cache(_REMEMBERED_CALLERS)(services.seen_by)
         self._open = self._services_for(keys.keyless, None, None) if keys.is_open else None
@@ -36,7 +38,9 @@ class Gate:
             exchange.deed = self.deed(rule, exchange.header, target, peer, exchange.request_id)
         if rule.is_counted:
             self.tell_rates(exchange)
-        return self.admit(rule, exchange.header)
+        if self.tracer.is_on and rule is RUN:
+            watch_exchange(self.tracer, exchange)
+        return self.admit(rule, exchange.header).within(exchange.span)
 
     def tell_rates(self, exchange: Exchange) -> None:
         exchange.more_headers = self._keys.find(authorization_of(exchange.header)).rate_headers

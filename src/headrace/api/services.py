@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import msgspec
+
 from headrace.access.keys import Key
 from headrace.access.rights import Right
 from headrace.api.openai.responses.store import ResponseStore
@@ -11,11 +13,13 @@ from headrace.api.service_headers import with_headers
 from headrace.api.settings import ApiSettings
 from headrace.api.v2.shared_memory import ClientMemory
 from headrace.core.caller import ANYONE, Caller
+from headrace.core.spans import Span
 from headrace.repository.catalog import Catalog
 from headrace.repository.control import ModelControl
 from headrace.repository.language_model import LanguageModel
 from headrace.repository.served import LoadSettings
 from headrace.telemetry.custom_metrics import CustomMetrics
+from headrace.telemetry.request_spans import KEY
 from headrace.telemetry.tracing import Tracer
 
 _NO_KEY = Key(frozenset())
@@ -58,6 +62,14 @@ class Services:
         memory = self.memory.seen_by(caller.tenant, has_right=Right.SHARED_MEMORY in key.rights)
         catalog = self.catalog.seen_by(caller)
         return replace(self, catalog=catalog, memory=memory, key=key, caller=caller)
+
+    def within(self, span: Span | None) -> Self:
+        """For the one request that has this root."""
+        if span is None:
+            return self
+        if self.caller.key_name:
+            span.attributes[KEY] = self.caller.key_name
+        return replace(self, caller=msgspec.structs.replace(self.caller, span=span))
 
     def language_model(self, name: str) -> LanguageModel:
         """The one with this name's tokenizer: for an adapter, its base."""

@@ -1,5 +1,6 @@
 """`headrace serve`: its flags."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from headrace.cli.flags import flag, parse_interpreters, port_flag, size_flag
 from headrace.cli.fleet_flags import FleetFlags
 from headrace.cli.key_flags import KeyFlags
 from headrace.cli.listeners import listeners
+from headrace.cli.log_flags import ServerLogFlags
 from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
 from headrace.cli.repository_flags import RepositoryFlags
 from headrace.cli.triton_flags import NAMES, read_triton_flags
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
     control=ControlFlags,
     fleet=FleetFlags,
     hosts=ClusterFlags,
+    logs=ServerLogFlags,
     one_model=ModelFlags,
 )
 def serve(
@@ -56,6 +59,7 @@ def serve(
     control: ControlFlags,
     fleet: FleetFlags,
     hosts: ClusterFlags,
+    logs: ServerLogFlags,
     one_model: ModelFlags,
     engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
 ) -> None:
@@ -66,6 +70,7 @@ def serve(
     that engine. All of tritonserver's flags are accepted, and `headrace check` says which have
     no effect.
     """
+    logs.start()
     engine_name = one_model.engine_name
     triton = read_triton_flags(engine_flags or (), os.environ)
     if triton.refusals:
@@ -95,6 +100,7 @@ def serve(
         from headrace.cli import triton_settings
         from headrace.cli.progress import ProgressLog
         from headrace.cli.server import Server, ServerSettings
+        from headrace.cli.trace_settings import tracer_of
         from headrace.repository.served import LoadSettings
         from headrace.repository.store import Store
 
@@ -130,7 +136,7 @@ def serve(
             cache_bytes=triton.cache_bytes,
             rate_limits=triton.rate_limits,
             cluster=cluster,
-            tracer=triton_settings.tracer_of(triton),
+            tracer=tracer_of(triton, os.environ, logs_requests=logs.log_requests),
         )
         settings = ServerSettings(
             sockets.get("http"),
@@ -143,7 +149,8 @@ def serve(
             needs_all_models=chosen("strict-readiness", True),
             drain_s=chosen("exit-timeout-secs", ServerSettings.drain_s),
         )
-        Server(settings, given).run()
+        with contextlib.closing(loading.tracer):
+            Server(settings, given).run()
 
 
 def models_at_start(mode: str, named: Sequence[str]) -> Sequence[str]:

@@ -17,6 +17,7 @@ import uvloop
 
 from headrace.api.settings import ApiSettings
 from headrace.cli.banner import banner
+from headrace.cli.log_output import announce
 from headrace.repository.catalog import Catalog
 from headrace.repository.control import ControlSettings, ModelControl
 from headrace.repository.served import LoadSettings
@@ -126,7 +127,7 @@ class Server:
                 needs_key=not settings.api.keys.is_open,
                 load_s=time.monotonic() - began,
             )
-            print(text, flush=True)
+            announce(text)
             await (
                 self._control.poll if settings.control.mode == "poll" else asyncio.Event().wait
             )()

@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from headrace.cli.flags import parse_switch, variable_of
+from headrace.telemetry.log_settings import FORMATS
 
 
 def _number(least: int) -> Callable[[str], int]:
@@ -53,6 +54,29 @@ def _resource(text: str) -> dict[tuple[str, int | None], int]:
     return {(match[1], None if match[3] is None else int(match[3])): int(match[2])}
 
 
+def _url(text: str) -> str:
+    """Triton takes one with no scheme. The message leaves it out, as it may hold a password."""
+    url = text if "://" in text else f"http://{text}"
+    if not re.fullmatch(r"https?://[^/\s]+(/\S*)?", url):
+        raise ValueError("the url is not like http://HOST:4318/v1/traces.")
+    return url
+
+
+def _attribute(text: str) -> dict[str, str]:
+    key, _, value = text.partition("=")
+    if not (key and value):
+        raise ValueError(f"{text!r} is not KEY=VALUE.")
+    return {key: value}
+
+
+BATCHING = {
+    "trace-bsp_max_queue_size": "max_queue_size",
+    "trace-bsp_schedule_delay": "schedule_delay_millis",
+    "trace-bsp_max_export_batch_size": "max_export_batch_size",
+}
+"""Each with the name that OpenTelemetry's SDK has for it."""
+_OF_OTEL = ("trace-url", "trace-resource", *BATCHING)
+
 GRPC_TIMES = {
     "grpc-keepalive-time": "keepalive_s",
     "grpc-keepalive-timeout": "keepalive_timeout_s",
@@ -76,13 +100,16 @@ HONOURED: dict[str, Callable[[str], Any]] = {
     "default-max-batch-size": _number(0),
     **dict.fromkeys(("log-info", "log-warning", "log-error"), parse_switch),
     "log-verbose": _verbosity,
-    "log-format": _one_of("default", "ISO8601"),
+    "log-format": _one_of(*FORMATS),
     "log-file": str,
     "trace-file": str,
     "trace-level": _one_of("OFF", "TIMESTAMPS", "TENSORS", "MIN", "MAX"),
     "trace-mode": _one_of("triton", "opentelemetry"),
     "trace-count": lambda text: -1 if text == "-1" else _number(0)(text),
     **dict.fromkeys(("trace-rate", "trace-log-frequency"), _number(0)),
+    "trace-url": _url,
+    "trace-resource": _attribute,
+    **dict.fromkeys(BATCHING, _number(0)),
     **dict.fromkeys(GRPC_TIMES, _number(0)),
     "grpc-infer-response-compression-level": _one_of("none", "low", "medium", "high"),
     **dict.fromkeys(_TLS_SWITCHES, parse_switch),
@@ -103,10 +130,10 @@ _SETTINGS = {
     "trace-config": {
         **{key: f"trace-{key}" for key in ("level", "rate", "count", "mode")},
         **{f"triton,{key}": f"trace-{key}" for key in ("file", "log-frequency")},
+        **{name.replace("trace-", "opentelemetry,"): name for name in _OF_OTEL},
     },
 }
-_ONLY_AS_SETTINGS = ("default-max-batch-size", "trace-mode")
-_VALUES_WITHOUT_EFFECT = (("trace-level", "TENSORS"), ("trace-mode", "opentelemetry"))
+_ONLY_AS_SETTINGS = ("default-max-batch-size", "trace-mode", *_OF_OTEL)
 
 WITHOUT_EFFECT = (
     *("id", "model-namespacing", "enable-peer-access", "min-supported-compute-capability"),
@@ -229,11 +256,9 @@ def _take(entry: str, flags: TritonFlags) -> None:
 
 def _honour(entry: str, name: str, text: str, flags: TritonFlags) -> None:
     value = HONOURED[name](text)
-    if (name, value) in _VALUES_WITHOUT_EFFECT:
+    if (name, value) == ("trace-level", "TENSORS"):
+        # It adds to a level, and must not take its place.
         flags.without_effect.append(f"--{entry}")
-        # OpenTelemetry's traces must not turn into a file's, and TENSORS adds to a level.
-        if name == "trace-level":
-            return
-    else:
-        flags.honoured.append(f"--{entry}")
+        return
+    flags.honoured.append(f"--{entry}")
     flags.values[name] = flags.values.get(name, {}) | value if isinstance(value, dict) else value

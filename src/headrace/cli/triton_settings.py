@@ -1,4 +1,4 @@
-"""What Triton's flags ask of the log, the tracer and gRPC."""
+"""What Triton's flags ask of the log and gRPC."""
 
 import ssl
 from pathlib import Path
@@ -7,21 +7,13 @@ from headrace.access.tls import PemFile, Tls
 from headrace.api.grpc.connection import ConnectionSettings
 from headrace.cli.log_output import log_to_file
 from headrace.cli.triton_flags import GRPC_TIMES, TritonFlags
-from headrace.core.errors import InvalidRequestError, OperatorError
 from headrace.telemetry.log_settings import LOG_SETTINGS
-from headrace.telemetry.tracing import Tracer
 
 _LOG_SETTINGS = {
     "log-info": "log_info",
     "log-warning": "log_warning",
     "log-error": "log_error",
     "log-verbose": "log_verbose_level",
-    "log-format": "log_format",
-}
-_TRACE_SETTINGS = {
-    "trace-rate": "trace_rate",
-    "trace-count": "trace_count",
-    "trace-log-frequency": "log_frequency",
 }
 
 
@@ -32,21 +24,6 @@ def set_up_log(flags: TritonFlags) -> None:
     LOG_SETTINGS.update(
         {key: values[name] for name, key in _LOG_SETTINGS.items() if name in values}
     )
-
-
-def tracer_of(flags: TritonFlags) -> Tracer:
-    values = flags.values
-    if values.get("trace-mode") == "opentelemetry":
-        return Tracer()
-    tracer = Tracer(Path(values["trace-file"]) if values.get("trace-file") else None)
-    changes = {key: [str(values[name])] for name, key in _TRACE_SETTINGS.items() if name in values}
-    # MIN and MAX are older names of TIMESTAMPS.
-    changes["trace_level"] = ["OFF" if values.get("trace-level", "OFF") == "OFF" else "TIMESTAMPS"]
-    try:
-        tracer.update(changes)
-    except InvalidRequestError as error:
-        raise OperatorError(str(error)) from None
-    return tracer
 
 
 def grpc_settings_of(flags: TritonFlags) -> ConnectionSettings:

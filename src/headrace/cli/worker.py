@@ -16,6 +16,7 @@ from headrace.cli.cluster_flags import JoinFlags
 from headrace.cli.engine_flags import CARRIER, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
 from headrace.cli.flags import flag, parse_interpreters
+from headrace.cli.log_flags import LogFlags
 from headrace.cli.model_flags import ModelFlags
 from headrace.cli.progress import ProgressLog
 from headrace.cli.ready_file import marker_of
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 _FOR_THE_SERVER = ("chat_template", "tool_call_parser", "reasoning_parser", "lora_modules")
 
 
-@with_flag_groups(joining=JoinFlags, one_model=ModelFlags)
+@with_flag_groups(joining=JoinFlags, logs=LogFlags, one_model=ModelFlags)
 def worker(
     context: typer.Context,
     model: Annotated[
@@ -54,6 +55,7 @@ def worker(
     ] = None,
     *,
     joining: JoinFlags,
+    logs: LogFlags,
     one_model: ModelFlags,
     engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
 ) -> None:
@@ -62,6 +64,7 @@ def worker(
     Each flag also reads HEADRACE_<FLAG>, which is the place for the secret. --served-model-name is
     the model's name on the servers, if that is not MODEL.
     """
+    logs.start()
     if engine_flags and one_model.engine_name == EMBEDDED:
         known = [name for option in context.command.params for name in option.opts]
         raise unknown_flag(engine_flags[0], known)

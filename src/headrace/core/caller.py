@@ -11,6 +11,8 @@ from typing import Protocol, Self
 import msgspec
 from msgspec.structs import replace
 
+from headrace.core.spans import Span
+
 Patterns = tuple[str, ...]
 """Models' names, in which * stands for any text. An adapter's is MODEL:ADAPTER."""
 
@@ -35,6 +37,8 @@ class Caller(msgspec.Struct, frozen=True, gc=False):
 
     deadline_s: float | None = None
     accounts: tuple[Account, ...] = ()
+    span: Span | None = None
+    """The parent of whatever is done for it, if the request is watched."""
 
     def may_call(self, model: str) -> bool:
         return all(_matcher(each).fullmatch(model) for each in self.limits)
@@ -80,6 +84,7 @@ def jointly(callers: Collection[Caller]) -> Caller:
         priority=max(priorities, default=None),
         deadline_s=max(deadlines) if len(deadlines) == len(callers) else None,
         accounts=tuple({account for each in callers for account in each.accounts}),
+        # No span: it would show one client's work in another's trace.
     )
 
 

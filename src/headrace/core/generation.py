@@ -203,6 +203,10 @@ class Delta:
 
 
 class Choice(Protocol):
+    @property
+    def finish_reason(self) -> FinishReason | None:
+        """Once `read` has given it."""
+
     async def read(self) -> Delta:
         """Waits for tokens, and gives all since the last call, which may be nothing yet.
 

@@ -2,7 +2,7 @@
 
 from headrace.fleet.stream import Handover, TokenStream
 from headrace.fleet.worker import Worker
-from headrace.telemetry.metrics import FleetLoad, ModelMetrics
+from headrace.telemetry.metrics import FleetLoad, ModelMetrics, WorkerLoad
 from headrace_engines.contract.engine_pb2 import Step, StreamDelta
 
 
@@ -52,4 +52,11 @@ def load_of(workers: list[Worker], queued: int) -> FleetLoad:
         used_blocks=sum(report.used_blocks for report in reports),
         total_blocks=sum(worker.total_blocks for worker in workers),
         workers_ready=sum(not worker.draining for worker in workers),
+        workers={worker.name: _load_of_one(worker) for worker in workers},
     )
+
+
+def _load_of_one(worker: Worker) -> WorkerLoad:
+    report = worker.reported
+    kv_usage_ratio = report.used_blocks / max(worker.total_blocks, 1)
+    return WorkerLoad(worker.work, report.running, report.waiting, kv_usage_ratio)

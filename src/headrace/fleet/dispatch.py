@@ -113,6 +113,7 @@ class Dispatcher:
             if full:
                 offered.remove(min(full, key=load_rank))
             return False
+        stream.note_routing()
         if (leader := stream.leader) and leader.author and leader.author in ready:
             self._bind(stream, Choice(leader.author, stream.prompt_tokens - 1))
             return True

@@ -202,6 +202,7 @@ class FleetScheduler:
             token_ids: list[int] | None = delta.token_ids[:]
             if token_ids and stream.id in worker.prefills:
                 worker.end_prefill(stream)
+                stream.legs[-1].first_token_at = now
             if token_ids and stream.to_replay:
                 token_ids = past_replay(stream, token_ids)
             if token_ids:

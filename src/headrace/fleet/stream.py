@@ -1,6 +1,7 @@
 """One request's tokens, on their way from a worker to whoever reads them."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,6 +32,22 @@ class Handover(NamedTuple):
     kv_format: str
     cached_tokens: int
     """What that worker did not have to compute."""
+
+
+@dataclass(slots=True)
+class Leg:
+    """A stream's time on one worker, for its trace."""
+
+    worker: str
+    is_split: bool
+    """The worker only computes the prompt."""
+
+    expected_cached_tokens: int
+    routing_at: float
+    bound_at: float
+    first_token_at: float = 0.0
+    left_at: float = 0.0
+    was_lost: bool = False
 
 
 class TokenStream:
@@ -71,6 +88,8 @@ class TokenStream:
         self.handover: Handover | None = None
         self.leader: TokenStream | None = None
         """An earlier stream with the same prompt, whose prefill it is to share."""
+        self.legs: list[Leg] = []
+        self._routing_at = 0.0
 
         self._hashes: dict[int, list[bytes]] = {}
         self._harmless_at = 0
@@ -94,7 +113,20 @@ class TokenStream:
             self.losses = self.failed_trials = 0
         self._wake()
 
+    def note_routing(self) -> None:
+        self._routing_at = time.monotonic()
+
+    def note_bound(self, worker: "Worker", cached_tokens: int) -> None:
+        self.worker, now = worker, time.monotonic()
+        self.legs.append(
+            Leg(worker.name, worker.is_prefiller, cached_tokens, self._routing_at or now, now)
+        )
+
+    def note_left(self) -> None:
+        self.worker, self._routing_at, self.legs[-1].left_at = None, 0.0, time.monotonic()
+
     def note_loss(self) -> None:
+        self.legs[-1].was_lost = True
         self.losses += 1
         self._harmless_at = len(self.token_ids) + _TOKENS_TO_CLEAR
 

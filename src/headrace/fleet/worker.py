@@ -1,10 +1,10 @@
 """What the scheduler knows of one worker: its streams, its load and its room."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from headrace.fleet.stream import TokenStream
+from headrace.telemetry.metrics import Work
 from headrace_engines.contract import engine_pb2
 from headrace_engines.contract.engine_pb2 import Description, Load, Step, Submit
 
@@ -27,18 +27,6 @@ class WorkerLink(Protocol):
 class _Prefill(NamedTuple):
     tokens: int
     blocks: int
-
-
-@dataclass(slots=True)
-class Work:
-    """One worker's part of the model's metrics."""
-
-    first_tokens: int = 0
-    first_token_s: float = 0.0
-    prompt_tokens: int = 0
-    cached_tokens: int = 0
-    generated_tokens: int = 0
-    between_tokens_s: float = 0.0
 
 
 class Worker:
@@ -108,7 +96,8 @@ class Worker:
 
     def take(self, stream: TokenStream, submit: Submit, cached_tokens: int) -> None:
         prefill = _Prefill(stream.known_tokens - cached_tokens, self._blocks_of(stream))
-        self.streams[stream.id], self.prefills[stream.id], stream.worker = stream, prefill, self
+        self.streams[stream.id], self.prefills[stream.id] = stream, prefill
+        stream.note_bound(self, cached_tokens)
         self._prefill = _Prefill(
             self._prefill.tokens + prefill.tokens, self._prefill.blocks + prefill.blocks
         )
@@ -131,7 +120,7 @@ class Worker:
     def drop(self, stream: TokenStream) -> None:
         self.end_prefill(stream)
         del self.streams[stream.id]
-        stream.worker = None
+        stream.note_left()
         if self.on_trial is stream:
             self.on_trial = None
 

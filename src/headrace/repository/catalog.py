@@ -162,8 +162,6 @@ class Catalog:
     def _choose_latest(self, name: str) -> None:
         entry = self.entries[name]
         entry.latest = entry.serving[max(entry.serving)] if entry.serving else None
-        if isinstance(entry.latest, ServedLanguageModel):
-            self.metrics[name].read_load = entry.latest.language.load
 
 
 class _Seen(Catalog):

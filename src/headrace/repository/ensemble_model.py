@@ -19,7 +19,7 @@ from headrace.pipelines.ensemble import EnsembleCall, Plan
 from headrace.repository.neighbours import Neighbours
 from headrace.repository.tensor_layout import EnsembleSource
 from headrace.telemetry.inference import InferStats, Timing
-from headrace.telemetry.tracing import Tracer
+from headrace.telemetry.model_spans import submit_in_span
 
 _REMEMBERED_PLANS = 64
 
@@ -27,16 +27,16 @@ _REMEMBERED_PLANS = 64
 class EnsembleModel:
     missing_replicas = 0
 
-    def __init__(self, source: EnsembleSource, neighbours: Neighbours, tracer: Tracer) -> None:
+    def __init__(self, source: EnsembleSource, neighbours: Neighbours) -> None:
         """Its steps must be serving. Raises OperatorError."""
         self.name, self.version = source.name, source.version
         self.steps = source.steps
-        self.stats = InferStats()
         self.tap = Tap()
+        self.stats = InferStats(read_ready=lambda: self.is_ready)
         self.pids: list[int] = []
         self.config = config = ModelConfig()
         config.CopyFrom(source.config_file.config)
-        self._models, self._tracer = neighbours.models, tracer
+        self._models = neighbours.models
         in_order = graph.in_order(graph.steps_of(config))
         callees = {step: _callee(source, step, self._models) for step in in_order}
         signatures = {step: callee.signature for step, callee in callees.items()}
@@ -65,9 +65,10 @@ class EnsembleModel:
         return False
 
     def submit(self, request: InferRequest, receiver: Receiver) -> Call:
-        if self.tap.listeners:
-            return self.tap.submit(self._submit, request, receiver)
-        return self._submit(request, receiver)
+        submit = partial(self.tap.submit, self._submit) if self.tap.listeners else self._submit
+        if request.caller.span is None:
+            return submit(request, receiver)
+        return submit_in_span(self, submit, request, receiver)
 
     def _submit(self, request: InferRequest, receiver: Receiver) -> Call:
         if self._cache is None:
@@ -104,7 +105,7 @@ class EnsembleModel:
                 self.signature,
                 self._plan(tuple(request.outputs)),
                 msgspec.structs.replace(request, inputs=inputs),
-                partial(self._receive, receiver, request.id, fit.rows, monotonic_ns()),
+                partial(self._receive, receiver, fit.rows, monotonic_ns()),
             )
         except RequestError as error:
             self.stats.note_end(error, 0)
@@ -122,7 +123,7 @@ class EnsembleModel:
         return self._plans[outputs]
 
     def _receive(
-        self, receiver: Receiver, id: str, rows: int, arrived_ns: int, outcome: Outcome, last: bool
+        self, receiver: Receiver, rows: int, arrived_ns: int, outcome: Outcome, last: bool
     ) -> None:
         if last:
             self._open_calls -= 1
@@ -132,8 +133,6 @@ class EnsembleModel:
             self.stats.note_end(error, timing.infer)
             if error is None:
                 self.stats.note_batch(1, rows, 0, timing)
-                if self._tracer.is_on:
-                    self._tracer.note(self.name, self.version, id, arrived_ns, timing)
         receiver(outcome, last)
 
 

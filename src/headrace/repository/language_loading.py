@@ -79,7 +79,18 @@ async def serving(
         await load_first_adapters(scheduler, source.adapters)
         if any(slot.is_spare for slot in replicas.slots):
             await held.enter_async_context(Scaler(replicas, fleet.scale_down_s).running())
-        yield LanguageModel(codec, defaults, scheduler, replicas, metrics, fleet.default_deadline_s)
+        metrics.fleets[scheduler.load] = source.version
+        held.callback(metrics.fleets.pop, scheduler.load)
+        yield LanguageModel(
+            source.name,
+            source.version,
+            codec,
+            defaults,
+            scheduler,
+            replicas,
+            metrics,
+            fleet.default_deadline_s,
+        )
 
 
 def _count_of(group: WorkerGroup) -> int:

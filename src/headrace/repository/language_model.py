@@ -15,10 +15,12 @@ from headrace.core.errors import (
     UnavailableError,
 )
 from headrace.core.generation import Chat, GenerateRequest, Image, Message, Prompt, Service
+from headrace.core.spans import Span
 from headrace.core.tap import Tap
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
 from headrace.fleet.stream import TokenStream
+from headrace.repository.generation_spans import generation_span, note_answer, note_streams
 from headrace.repository.live_generation import LiveGeneration
 from headrace.telemetry.metrics import FleetLoad, ModelMetrics, Outcome
 from headrace.text.codec import Encoded, TextCodec
@@ -40,6 +42,8 @@ _GRAMMAR_THREADS = ThreadPoolExecutor(16, "headrace-grammar")
 class LanguageModel:
     def __init__(
         self,
+        name: str,
+        version: int,
         codec: TextCodec,
         defaults: SamplingDefaults,
         scheduler: FleetScheduler,
@@ -49,6 +53,7 @@ class LanguageModel:
     ) -> None:
         self.replicas = replicas
         self.tap = Tap()
+        self._name, self._version = name, version
         self._default_deadline_s = default_deadline_s
         self._codec = codec
         self._defaults = defaults
@@ -88,7 +93,10 @@ class LanguageModel:
         self._open_requests += 1
         try:
             with contextlib.ExitStack() as held:
-                generation = await self._admit(request, held)
+                span = held.enter_context(generation_span(self._name, self._version, request))
+                generation = await self._admit(request, held, span)
+                if span is not None:
+                    held.callback(note_answer, span, generation)
                 yield generation
             if generation.finish_reason:
                 taken_s = self.scheduler.clock() - generation.arrived_at
@@ -128,7 +136,9 @@ class LanguageModel:
     def spell(self, token_id: int) -> bytes:
         return self._codec.spell(token_id)
 
-    async def _admit(self, request: GenerateRequest, held: contextlib.ExitStack) -> LiveGeneration:
+    async def _admit(
+        self, request: GenerateRequest, held: contextlib.ExitStack, span: Span | None
+    ) -> LiveGeneration:
         scheduler, caller = self.scheduler, request.caller
         deadline_s = self._default_deadline_s if caller.deadline_s is None else caller.deadline_s
         service = Service(caller.priority_for(request.service.priority), caller.share, deadline_s)
@@ -144,8 +154,10 @@ class LanguageModel:
             encoded, submits = await asyncio.to_thread(work) if is_long else work()
         first, *others = submits
         leader = scheduler.submit(first, service, arrived_at)
-        held.callback(scheduler.release, leader)
         streams = [leader]
+        if span is not None:
+            held.callback(note_streams, span, request.adapter, streams)
+        held.callback(scheduler.release, leader)
         if caller.accounts:
             caller.charge(leader.prompt_tokens)
             held.callback(_settle, caller, leader.prompt_tokens, streams)

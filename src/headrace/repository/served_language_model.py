@@ -16,7 +16,7 @@ from headrace.repository.tensorrt_llm_tensors import PREFIX, TensorRtLlmDialect
 from headrace.repository.text_tensors import Dialect, TextCall
 from headrace.repository.vllm_tensors import VllmDialect
 from headrace.telemetry.inference import InferStats, Timing
-from headrace.telemetry.tracing import Tracer
+from headrace.telemetry.model_spans import submit_in_span
 from headrace_backends.contract.datatypes import config_type_of
 
 
@@ -24,14 +24,15 @@ class ServedLanguageModel:
     may_answer_once = True
     steps = ()
 
-    def __init__(self, source: ModelSource, language: LanguageModel, tracer: Tracer) -> None:
+    def __init__(self, source: ModelSource, language: LanguageModel) -> None:
         self.name, self.version = source.name, source.version
         self.language, self.tap = language, language.tap
         self._dialect = _dialect_of(source)
         self.signature = self._dialect.signature
         self.config = self._config(source)
-        self.stats = InferStats(read_pending=lambda: language.load().queued)
-        self._tracer = tracer
+        self.stats = InferStats(
+            read_ready=lambda: self.is_ready, read_pending=lambda: language.load().queued
+        )
         self._tasks: set[asyncio.Task[Outcome]] = set()
 
     @property
@@ -64,6 +65,11 @@ class ServedLanguageModel:
         await self.language.drain()
 
     def submit(self, request: InferRequest, receiver: Receiver) -> Call:
+        if request.caller.span is not None:
+            return submit_in_span(self, self._submit, request, receiver)
+        return self._submit(request, receiver)
+
+    def _submit(self, request: InferRequest, receiver: Receiver) -> Call:
         try:
             self.signature.check(request)
             call = self._dialect.read(request)
@@ -97,8 +103,6 @@ class ServedLanguageModel:
             response = await respond(generation, self._dialect, call, wanted, receiver)
         timing = Timing(arrived_ns, 0, time.monotonic_ns() - arrived_ns, 0)
         self.stats.note_batch(1, 1, 0, timing)
-        if self._tracer.is_on:
-            self._tracer.note(self.name, self.version, request.id, arrived_ns, timing)
         return response
 
     def _end(self, receiver: Receiver, arrived_ns: int, task: asyncio.Task[Outcome]) -> None:

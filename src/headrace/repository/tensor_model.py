@@ -28,6 +28,7 @@ from headrace.repository.serving_file import is_background, named_calls, patienc
 from headrace.repository.tensor_instances import instances_of, with_defaults
 from headrace.repository.tensor_layout import TensorSource
 from headrace.telemetry.inference import InferStats, Timing
+from headrace.telemetry.model_spans import note_run, submit_in_span
 from headrace.workers.devices import cuda_view, gpu_count
 from headrace.workers.environments import find_interpreter
 from headrace.workers.python_environment import Interpreter, environment_at
@@ -79,8 +80,8 @@ class TensorModel:
     ) -> None:
         self.name, self.version = source.name, source.version
         self.config = with_defaults(source, gpu_count())
-        self.stats = InferStats()
         self.tap = Tap()
+        self.stats = InferStats(read_ready=lambda: self.is_ready)
         self._source = source
         self._settings = settings
         self._interpreter = interpreter
@@ -115,9 +116,12 @@ class TensorModel:
         return list(own.lanes.values()) if isinstance(own, Sequences) else [own]
 
     def submit(self, request: InferRequest, receiver: Receiver) -> Call:
-        if self.tap.listeners:
-            return self.tap.submit(self._submit, request, receiver)
-        return self._submit(request, receiver)
+        submit = partial(self.tap.submit, self._submit) if self.tap.listeners else self._submit
+        if request.caller.span is None:
+            return submit(request, receiver)
+        # A decoupled model may send its last response while its batch still runs.
+        awaits_run = self.signature.decoupled and self._cache is None
+        return submit_in_span(self, submit, request, receiver, awaits_run=awaits_run)
 
     def _submit(self, request: InferRequest, receiver: Receiver) -> Call:
         if self._cache is not None:
@@ -220,7 +224,7 @@ class TensorModel:
         scheduler: BatchScheduler
         if config.HasField("sequence_batching"):
             versions = self._neighbours.sequences[self.name]
-            self._scheduler = Sequences(config, source.folder, self.stats, versions, self._trace)
+            self._scheduler = Sequences(config, source.folder, self.stats, versions, _trace)
             versions.add(self._scheduler)
             scheduler = self._scheduler.lane(place)
             signature = Signature.of(self._scheduler.inner_config)
@@ -231,11 +235,12 @@ class TensorModel:
                 self.stats,
                 is_alone=len(self._instances) == 1 and not self._claims,
                 keeps_turns=bool(self._claims),
-                on_run=self._trace,
+                on_run=_trace,
             )
         return Settled(config_to_json(config), signature, samples, scheduler, self.stats)
 
-    def _trace(self, batch: list[TensorCall], timing: Timing) -> None:
-        if (tracer := self._settings.tracer).is_on:
-            for call in batch:
-                tracer.note(self.name, self.version, call.request.id, call.arrived_ns, timing)
+
+def _trace(batch: list[TensorCall], timing: Timing) -> None:
+    for call in batch:
+        if (span := call.request.caller.span) is not None:
+            note_run(span, timing, len(batch))

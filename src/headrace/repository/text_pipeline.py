@@ -26,6 +26,7 @@ from headrace.core.inference import InferRequest, InferResponse, Tensor
 from headrace.core.responses import Inbox
 from headrace.core.signature import Signature, TensorSpec
 from headrace.repository.chat_json import beyond_json, write_chat
+from headrace.repository.generation_spans import generation_span, note_answer
 from headrace.text.format_options import as_structured_outputs
 from headrace_backends.contract.datatypes import STRUCT_CODES, join_strings, split_strings
 
@@ -81,12 +82,17 @@ class TextPipeline:
         ]
         outputs = tuple(name for name in _OUTPUTS if name in signature.outputs)
         inbox: Inbox[None] = Inbox()
-        asked = InferRequest(inputs, outputs, caller=request.caller)
-        call = self._model.submit(asked, partial(inbox.put, None))
-        try:
-            yield _Generation(self._model.name, request.prompt, inbox)
-        finally:
-            call.cancel()
+        with generation_span(self._model.name, self._model.version, request) as span:
+            caller = msgspec.structs.replace(request.caller, span=span)
+            asked = InferRequest(inputs, outputs, caller=caller)
+            call = self._model.submit(asked, partial(inbox.put, None))
+            generation = _Generation(self._model.name, request.prompt, inbox)
+            try:
+                yield generation
+            finally:
+                call.cancel()
+                if span is not None:
+                    note_answer(span, generation)
 
     def _prompt(self, request: GenerateRequest) -> dict[str, bytes]:
         model, prompt = self._model, request.prompt
@@ -135,6 +141,7 @@ class _Generation:
     def __init__(self, worker: str, prompt: Prompt, inbox: Inbox[None]) -> None:
         self.worker = worker
         self.choices = (self,)
+        self.finish_reason: FinishReason | None = None
         self._prompt = prompt
         self._inbox = inbox
         # A model may cut its text in the middle of a character.
@@ -165,6 +172,7 @@ class _Generation:
             if text := self._decoder.decode(self._take(outcome) if outcome else b"", final=last):
                 pieces.append(text)
             if last:
+                self.finish_reason = self._finish_reason
                 return Delta("".join(pieces), self._finish_reason, self._reasoning)
         # The text that came before a failure is given first.
         if self._failure is not None and not (pieces or self._reasoning):

@@ -91,7 +91,7 @@ class Versions:
         alike = list(self.is_tensor_model.values()).count(is_tensor_model)
         model: ServedModel
         if isinstance(source, EnsembleSource):
-            model = EnsembleModel(source, self._neighbours, settings.tracer)
+            model = EnsembleModel(source, self._neighbours)
             resources.callback(model.stop)
         elif isinstance(source, TensorSource):
             tensors = serving_tensors(
@@ -116,7 +116,7 @@ class Versions:
                 needs_worker=self._catalog.has_started and self._answers(source.name),
             )
             loaded = await resources.enter_async_context(language)
-            model = ServedLanguageModel(source, loaded, settings.tracer)
+            model = ServedLanguageModel(source, loaded)
         model.stats.load_s = time.monotonic() - began
         running = Running(source, mark, size_bytes, model, resources)
         self._running.add(running)

@@ -10,10 +10,18 @@ from prometheus_client.core import (
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
+    SummaryMetricFamily,
 )
 from prometheus_client.registry import Collector
 
-from headrace.telemetry.metrics import FleetLoad, Histogram, ModelMetrics
+from headrace.telemetry.metrics import (
+    FleetLoad,
+    Histogram,
+    ModelMetrics,
+    Work,
+    WorkerLoad,
+    total_load,
+)
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -48,6 +56,17 @@ _HISTOGRAMS: tuple[tuple[str, str, Callable[[ModelMetrics], Histogram]], ...] = 
     ("batch_size", "Requests in a forward pass.", lambda m: m.batch_sequences),
     ("batch_tokens", "Tokens in a forward pass.", lambda m: m.batch_tokens),
 )
+_WORKER_GAUGES: tuple[tuple[str, str, Callable[[WorkerLoad], float]], ...] = (
+    ("running_requests", "Requests that it is running.", lambda w: w.running),
+    ("waiting_requests", "Requests waiting inside its engine.", lambda w: w.waiting),
+    ("kv_cache_usage_ratio", "Share of its KV blocks that are held.", lambda w: w.kv_usage_ratio),
+)
+_WORKER_COUNTERS: tuple[tuple[str, str, Callable[[Work], float]], ...] = (
+    ("prompt_tokens", "Prompt tokens of the answers that it began.", lambda w: w.prompt_tokens),
+    ("prefix_cache_hits", "Of those, the ones found in a cache.", lambda w: w.cached_tokens),
+    ("generated_tokens", "Tokens that it generated.", lambda w: w.generated_tokens),
+)
+_WORKER_LABELS = ("model", "version", "worker")
 
 # vLLM's names for the same things, for the dashboards and autoscalers that know them.
 _VLLM_NAMES = {
@@ -74,6 +93,24 @@ def _families(kind: type[_Family], name: str, meaning: str) -> Iterator[_Family]
         yield kind(f"vllm:{_VLLM_NAMES[name]}", meaning, labels=["model_name"])
 
 
+def _of_workers(workers: Mapping[tuple[str, str, str], WorkerLoad]) -> Iterator[Metric]:
+    for name, meaning, level_of in _WORKER_GAUGES:
+        gauges = GaugeMetricFamily(f"headrace_worker_{name}", meaning, labels=_WORKER_LABELS)
+        for labels, load in workers.items():
+            gauges.add_metric(labels, level_of(load))
+        yield gauges
+    for name, meaning, count_of in _WORKER_COUNTERS:
+        counters = CounterMetricFamily(f"headrace_worker_{name}", meaning, labels=_WORKER_LABELS)
+        for labels, load in workers.items():
+            counters.add_metric(labels, count_of(load.work))
+        yield counters
+    name, meaning = "headrace_worker_time_to_first_token_seconds", "Arrival to first token."
+    waits = SummaryMetricFamily(name, meaning, labels=_WORKER_LABELS)
+    for labels, load in workers.items():
+        waits.add_metric(labels, load.work.first_tokens, load.work.first_token_s)
+    yield waits
+
+
 class Exposition(Collector):
     def __init__(self, models: Mapping[str, ModelMetrics]) -> None:
         self._models = models
@@ -93,7 +130,16 @@ class Exposition(Collector):
                 requests.add_metric([model, outcome], count)
         yield requests
 
-        loads = {model: metrics.read_load() for model, metrics in self._models.items()}
+        loads: dict[str, FleetLoad] = {}
+        workers: dict[tuple[str, str, str], WorkerLoad] = {}
+        for model, metrics in self._models.items():
+            fleets = [(str(version), read()) for read, version in metrics.fleets.items()]
+            loads[model] = total_load([load for _, load in fleets])
+            # While a version is being replaced, the newer worker of a name has its series.
+            for version, load in fleets:
+                workers |= {(model, version, name): each for name, each in load.workers.items()}
+        yield from _of_workers(workers)
+
         for name, meaning, level_of in _GAUGES:
             for gauges in _families(GaugeMetricFamily, name, meaning):
                 for model, load in loads.items():

@@ -68,6 +68,7 @@ class InferStats:
     last_inference_s: float = 0.0
     worker_restarts: int = 0
     read_pending: Callable[[], int] = int
+    read_ready: Callable[[], bool] = bool
 
     @property
     def executions(self) -> int:

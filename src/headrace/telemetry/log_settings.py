@@ -6,6 +6,8 @@ from pathlib import Path
 
 from headrace.core.errors import InvalidRequestError, quoted
 
+FORMATS = ("default", "ISO8601", "json")
+
 _SWITCHES = {logging.INFO: "log_info", logging.WARNING: "log_warning", logging.ERROR: "log_error"}
 
 
@@ -20,6 +22,10 @@ class LogSettings(logging.Filter):
     def shows_time(self) -> bool:
         return self._values["log_format"] == "ISO8601"
 
+    @property
+    def is_json(self) -> bool:
+        return self._values["log_format"] == "json"
+
     def settings(self) -> dict[str, object]:
         return {"log_file": str(self.file or ""), **self._values}
 
@@ -31,7 +37,7 @@ class LogSettings(logging.Filter):
                     f"The settings are {', '.join(self._values)}."
                 )
             if key == "log_format":
-                is_valid, wanted = value in ("default", "ISO8601"), "default or ISO8601"
+                is_valid, wanted = value in FORMATS, "default, ISO8601 or json"
             elif key == "log_verbose_level":
                 is_valid, wanted = type(value) is int and 0 <= value < 2**32, "a number from 0 up"
             else:

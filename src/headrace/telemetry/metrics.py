@@ -5,9 +5,9 @@ look-ups of prometheus_client's own types. `exposition` turns them into those wh
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, NamedTuple, get_args
 
 Outcome = Literal["stop", "length", "cancelled", "invalid", "queue_full", "deadline", "error"]
 
@@ -28,6 +28,25 @@ class Histogram:
         self.sum += value
 
 
+@dataclass(slots=True)
+class Work:
+    """One worker's part of the model's metrics."""
+
+    first_tokens: int = 0
+    first_token_s: float = 0.0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    generated_tokens: int = 0
+    between_tokens_s: float = 0.0
+
+
+class WorkerLoad(NamedTuple):
+    work: Work
+    running: int
+    waiting: int
+    kv_usage_ratio: float
+
+
 @dataclass(frozen=True)
 class FleetLoad:
     queued: int = 0
@@ -36,6 +55,7 @@ class FleetLoad:
     used_blocks: int = 0
     total_blocks: int = 0
     workers_ready: int = 0
+    workers: Mapping[str, WorkerLoad] = field(default_factory=dict)
 
     @property
     def kv_usage_ratio(self) -> float:
@@ -62,5 +82,11 @@ class ModelMetrics:
     split_prefills: int = 0
     split_fallbacks: int = 0
     transferred_tokens: int = 0
-    read_load: Callable[[], FleetLoad] = FleetLoad
-    """Called when scraped, so that no step has to add up the fleet."""
+    fleets: dict[Callable[[], FleetLoad], int] = field(default_factory=dict)
+    """For each version that runs, how to read its load, and its number. They are called when
+    scraped, so that no step has to add up the fleet."""
+
+
+def total_load(loads: Sequence[FleetLoad]) -> FleetLoad:
+    names = (each.name for each in fields(FleetLoad) if each.name != "workers")
+    return FleetLoad(**{name: sum(getattr(each, name) for each in loads) for name in names})

@@ -1,15 +1,15 @@
-"""Triton's trace settings, and its file of timestamps for sampled requests."""
+"""Which requests are traced, by Triton's trace settings, and where their spans go."""
 
-import itertools
-import json
 import logging
-import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
 
 from headrace.core.errors import InvalidRequestError, quoted
-from headrace.telemetry.inference import Timing
+from headrace.core.spans import Attributes, Span, Trace
+from headrace.telemetry.model_spans import MODEL
+from headrace.telemetry.request_spans import REQUEST_ID, first_model, log_request, trace_for
+from headrace.telemetry.trace_file import TraceFile
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +24,31 @@ _DEFAULTS: Settings = {
 _LEAST = {"trace_rate": 0, "trace_count": -1, "log_frequency": 0}
 
 
+class Exporter(Protocol):
+    def send(self, trace: Trace, spans: Sequence[Span]) -> None:
+        """It never waits."""
+
+    def close(self) -> None: ...
+
+
 class Tracer:
-    def __init__(self, file: Path | None = None) -> None:
-        self.is_on = False
-        """For some model. The hot path looks no further than this."""
-        self._file = file
+    def __init__(
+        self, destination: TraceFile | Exporter | None = None, *, logs_requests: bool = False
+    ) -> None:
+        self.is_on = logs_requests
+        """Requests have spans. The hot path looks no further than this."""
+        self._destination = destination
+        self._logs_requests = logs_requests
         self._all: Settings = dict(_DEFAULTS)
         self._by_model: dict[str, Settings] = {}
         self._seen: Counter[str] = Counter()
-        self._ids = itertools.count(1)
-        self._file_index = self._traces_in_file = 0
 
     def settings(self, model: str = "") -> Settings:
+        to = self._destination
+        file = str(to.path) if isinstance(to, TraceFile) else ""
+        mode = "triton" if file or to is None else "opentelemetry"
         own = self._by_model.get(model, {})
-        return {**self._all, **own, "trace_file": str(self._file or ""), "trace_mode": "triton"}
+        return {**self._all, **own, "trace_file": file, "trace_mode": mode}
 
     def update(self, changes: Mapping[str, Sequence[str] | None], model: str = "") -> None:
         """None gives a model the general setting again, and that its default."""
@@ -51,53 +62,64 @@ class Tracer:
             elif key in _DEFAULTS:
                 target[key] = _DEFAULTS[key]
         scopes = (self._all, *self._by_model.values())
-        self.is_on = any(each.get("trace_level") == ["TIMESTAMPS"] for each in scopes)
+        traces = any(each.get("trace_level") == ["TIMESTAMPS"] for each in scopes)
+        self.is_on = traces or self._logs_requests
 
-    def note(self, model: str, version: int, request_id: str, arrived: int, run: Timing) -> None:
-        settings = self.settings(model)
-        rate, left = int(str(settings["trace_rate"])), int(str(settings["trace_count"]))
-        if settings["trace_level"] == ["OFF"] or not rate or not left:
+    def begin(
+        self,
+        name: str,
+        attributes: Attributes,
+        header: Callable[[bytes], bytes | None],
+        request_id: str,
+    ) -> Span:
+        """A request's root. Whether it is traced is settled at its end, when its model is known."""
+        trace = trace_for(header, request_id, self._on_whole)
+        return Span(trace, None, name, attributes | {REQUEST_ID: request_id})
+
+    def close(self) -> None:
+        if not isinstance(self._destination, TraceFile | None):
+            self._destination.close()
+
+    def _on_whole(self, trace: Trace, spans: list[Span]) -> None:
+        if self._logs_requests:
+            log_request(trace, spans)
+        first, to = first_model(spans), self._destination
+        model = "" if first is None else str(first.attributes[MODEL])
+        settings = self._all | self._by_model.get(model, {})
+        if to is None or settings["trace_level"] == ["OFF"]:
             return
+        if not isinstance(to, TraceFile):
+            # As in Triton, one that is part of a client's trace is outside the rate and the count.
+            if trace.parent_id or self._takes_turn(model, settings):
+                to.send(trace, spans)
+        elif model and self._takes_turn(model, settings):
+            try:
+                to.write(spans, int(str(settings["log_frequency"])))
+            except OSError as error:
+                log.error("tracing is off, as %s cannot be written: %s", to.path, error.strerror)
+                self._by_model.clear()
+                self.update({"trace_level": None})
+
+    def _takes_turn(self, model: str, settings: Settings) -> bool:
+        rate, left = int(str(settings["trace_rate"])), int(str(settings["trace_count"]))
+        if not rate or not left:
+            return False
         self._seen[model] += 1
         if self._seen[model] % rate:
-            return
+            return False
         if left > 0:
             own = self._by_model.get(model, {})
             (own if "trace_count" in own else self._all)["trace_count"] = str(left - 1)
-        names = ("COMPUTE_START", "COMPUTE_INPUT_END", "COMPUTE_OUTPUT_START", "COMPUTE_END")
-        times = dict(zip(names, itertools.accumulate(run), strict=True))
-        times = {"REQUEST_START": arrived, "QUEUE_START": arrived, **times}
-        times["REQUEST_END"] = times["COMPUTE_END"]
-        number = next(self._ids)
-        entries = [
-            {"id": number, "model_name": model, "model_version": version, "request_id": request_id},
-            {"id": number, "timestamps": [{"name": name, "ns": ns} for name, ns in times.items()]},
-        ]
-        self._append(json.dumps(entries).encode(), int(str(settings["log_frequency"])))
-
-    def _append(self, array: bytes, traces_per_file: int) -> None:
-        """The file is one JSON array, whole after every trace."""
-        if traces_per_file and self._traces_in_file >= traces_per_file:
-            self._file_index, self._traces_in_file = self._file_index + 1, 0
-        path = Path(f"{self._file}.{self._file_index}" if traces_per_file else str(self._file))
-        try:
-            if self._traces_in_file and path.exists():
-                _extend_array(path, array)
-            else:
-                path.write_bytes(array)
-            self._traces_in_file += 1
-        except OSError as error:
-            log.error("tracing is off, as %s cannot be written: %s", path, error.strerror)
-            self._by_model.clear()
-            self.update({"trace_level": None})
+        return True
 
     def _checked(self, key: str, values: Sequence[str]) -> str | Sequence[str]:
         if key == "trace_level":
             if list(values) not in (["OFF"], ["TIMESTAMPS"]):
                 raise InvalidRequestError("trace_level must be OFF or TIMESTAMPS.", key)
-            if values[0] != "OFF" and self._file is None:
+            if values[0] != "OFF" and self._destination is None:
                 raise InvalidRequestError(
-                    "Tracing needs a file: start the server with --trace-config triton,file=PATH."
+                    "Tracing needs a file or a collector: start the server with "
+                    "--trace-config triton,file=PATH or --trace-config mode=opentelemetry."
                 )
             return values
         if key not in _LEAST:
@@ -110,17 +132,3 @@ class Tracer:
         if not is_number or int(values[0]) < _LEAST[key]:
             raise InvalidRequestError(f"{key} must be a whole number from {_LEAST[key]} up.", key)
         return str(int(values[0]))
-
-
-def _extend_array(path: Path, array: bytes) -> None:
-    """On a full disk, the file stays as it was."""
-    end = path.stat().st_size
-    try:
-        with path.open("ab") as file:
-            file.write(b"\n" + array[1:])
-    except OSError:
-        os.truncate(path, end)
-        raise
-    with path.open("r+b") as file:
-        file.seek(max(end - 1, 0))
-        file.write(b",")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from headrace.core.errors import OperatorError, quoted
+from headrace.telemetry.worker_lines import relay, worker_output
 from headrace.workers.environments import ENGINES, lend_engines, without_secrets
 from headrace.workers.restarts import how_it_ended
 from headrace_engines.contract.launch import Progress, Role, Status, WorkerSpec, scratch_folder
@@ -84,6 +85,7 @@ class WorkerProcess:
                 [interpreter, "-P", "-m", f"headrace_engines.{ENGINES[plan.engine].package}"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
+                stderr=worker_output(),
                 env=environment,
                 # Ctrl-C must reach the server alone, which then ends its workers in order.
                 start_new_session=True,
@@ -94,6 +96,7 @@ class WorkerProcess:
                 f"cannot start a worker process with {interpreter}: {error.strerror}"
             ) from None
         self.pid = self._process.pid
+        relay(self.pid, self._process.stderr)
         assert self._process.stdin is not None
         self._lifeline = self._process.stdin
         spec = WorkerSpec(

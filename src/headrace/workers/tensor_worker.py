@@ -15,6 +15,7 @@ import msgspec
 
 from headrace.core.errors import OperatorError
 from headrace.core.inference import Buffer
+from headrace.telemetry.worker_lines import relay, worker_output
 from headrace.workers.environments import without_secrets
 from headrace.workers.python_environment import Interpreter
 from headrace.workers.restarts import how_it_ended
@@ -61,6 +62,8 @@ class TensorWorker(asyncio.Protocol):
                 self._process = subprocess.Popen(
                     [*interpreter.command, WORKER_SCRIPT, *map(str, descriptors)],
                     stdin=subprocess.DEVNULL,
+                    stdout=worker_output(),
+                    stderr=worker_output(),
                     env=defaults | without_secrets() | interpreter.variables,
                     pass_fds=(*descriptors, lifeline),
                     start_new_session=True,
@@ -69,6 +72,7 @@ class TensorWorker(asyncio.Protocol):
         except OSError as error:
             raise OperatorError(f"cannot start a worker process: {error}") from None
         self.pid = self._process.pid
+        relay(self.pid, self._process.stdout, self._process.stderr)
 
     @property
     def unread_bytes(self) -> int:

@@ -5,8 +5,9 @@ import psutil
 import pytest
 import typer
 
+from headrace.cli.trace_settings import tracer_of
 from headrace.cli.triton_flags import read_triton_flags
-from headrace.cli.triton_settings import grpc_settings_of, tracer_of
+from headrace.cli.triton_settings import grpc_settings_of
 from headrace.core.errors import OperatorError
 from tests.server.repository.adders import PYTHON_ADDER, TENSORS, addend
 from tests.server.running_server import RunningServer, eventually, run_headrace
@@ -159,8 +160,10 @@ def test_no_security_flag_is_passed_over(flag):
         "--exit-timeout-secs",
         "--model-load-thread-count=0",
         "--model-config-name=../other",
-        "--log-format=json",
+        "--log-format=xml",
         "--trace-config=rate",
+        "--trace-config=opentelemetry,url=ftp://host",
+        "--trace-config=opentelemetry,resource=name",
         "--backend-config=default-max-batch-size=many",
     ],
 )
@@ -180,10 +183,8 @@ def test_keepalive_flags_are_in_milliseconds_and_zero_is_no_limit():
     assert (settings.keepalive_s, settings.max_age_s) == (0.005, None)
 
 
-def test_only_timestamps_in_a_file_are_traced():
+def test_only_timestamps_are_traced_and_they_need_a_destination():
     flags = read("--trace-file=t --trace-level=TIMESTAMPS --trace-level=TENSORS")
-    assert (tracer_of(flags).is_on, flags.without_effect) == (True, ["--trace-level=TENSORS"])
-    flags = read("--trace-config=mode=opentelemetry --trace-config=level=TIMESTAMPS")
-    assert (tracer_of(flags).is_on, len(flags.without_effect)) == (False, 1)
+    assert (tracer_of(flags, {}).is_on, flags.without_effect) == (True, ["--trace-level=TENSORS"])
     with pytest.raises(OperatorError, match="needs a file"):
-        tracer_of(read("--trace-level=TIMESTAMPS"))
+        tracer_of(read("--trace-level=TIMESTAMPS"), {})

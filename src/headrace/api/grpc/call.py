@@ -14,6 +14,7 @@ from headrace.api.compression import WINDOW_BITS, inflate
 from headrace.api.grpc.outbox import Lane, Outbox
 from headrace.core.http2 import Headers, header_block
 from headrace.core.inference import Buffer
+from headrace.core.spans import Span
 
 MAX_MESSAGE_BYTES = 2**31 - 1
 _PREFIX = struct.Struct(">BI")
@@ -69,7 +70,7 @@ class GrpcCall:
     __slots__ = (
         *("_compresses", "_headers_due", "_news", "_owner", "_parts", "_unread", "_wanted"),
         *("buffered_bytes", "has_ended", "has_request_ended", "headers", "lane", "on_cancel"),
-        *("on_message", "ungranted_bytes", "_deadline"),
+        *("on_message", "ungranted_bytes", "_deadline", "on_end", "span"),
     )
 
     def __init__(self, owner: Owner, id: int, headers: Headers) -> None:
@@ -78,6 +79,8 @@ class GrpcCall:
         self.on_message: Callable[[GrpcCall, Buffer | None], None] | None = None
         """It is given None where it has to iterate after all."""
         self.on_cancel: Callable[[], object] | None = None
+        self.on_end: Callable[[Status | None], None] | None = None
+        self.span: Span | None = None
         self.has_ended = self.has_request_ended = False
         self.buffered_bytes = self.ungranted_bytes = 0
         self._owner = owner
@@ -120,6 +123,11 @@ class GrpcCall:
         is_owed = self.buffered_bytes or self.on_message is not None
         return self._parts if is_owed and self.wants_more else None
 
+    def add_header(self, name: bytes, value: bytes) -> None:
+        """To the response, before it begins."""
+        if self._headers_due is not None:
+            self._headers_due += header_block((name, value))
+
     def expire_after(self, timeout: bytes) -> None:
         """By the value of grpc-timeout."""
         if (match := _TIMEOUT.fullmatch(timeout)) is None:
@@ -153,6 +161,7 @@ class GrpcCall:
             text = details.encode()[:_MAX_DETAIL_BYTES].decode(errors="ignore").strip()
             message = quote(text, _UNESCAPED).encode()
             trailers = header_block((b"grpc-status", b"%d" % status), (b"grpc-message", message))
+        self._tell_end(status)
         opening, self._headers_due = self._headers_due or b"", None
         self._send(None, False, opening + trailers)
 
@@ -193,6 +202,7 @@ class GrpcCall:
     def cancel(self) -> None:
         """The client has gone."""
         on_cancel = self.on_cancel
+        self._tell_end(Status.CANCELLED)
         self._let_go()
         self._owner.outbox.forget(self.lane)
         if on_cancel is not None:
@@ -231,7 +241,14 @@ class GrpcCall:
         elif self._news is not None:
             self._news.set()
 
+    def _tell_end(self, status: Status | None) -> None:
+        on_end, self.on_end = self.on_end, None
+        if on_end is not None:
+            on_end(status)
+
     def _let_go(self) -> None:
+        if self.on_end is not None:
+            self._tell_end(None)
         self.has_ended = True
         if self._deadline is not None:
             self._deadline.cancel()

@@ -1,7 +1,6 @@
 """Running a gRPC method, and turning its errors into statuses."""
 
 import asyncio
-import logging
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any, TypeVar
@@ -11,10 +10,10 @@ from google.protobuf.message import DecodeError, Message
 from headrace.api.exchange import new_request_id
 from headrace.api.grpc.call import GrpcCall
 from headrace.api.v2.errors import message_of, statuses_of
-from headrace.core.errors import InternalError, InvalidRequestError, RequestError, quoted
+from headrace.api.watching import end_message, logged
+from headrace.core.errors import InvalidRequestError, RequestError
 from headrace.core.inference import Buffer
-
-log = logging.getLogger(__name__)
+from headrace.core.spans import Span, kind_of
 
 _M = TypeVar("_M", bound=Message)
 
@@ -45,21 +44,24 @@ def not_a(kind: type[Message]) -> InvalidRequestError:
 
 def fail(call: GrpcCall, cause: BaseException) -> None:
     if not call.has_ended:
-        error, message = told(cause)
+        error, message = told(cause, call.span)
+        end_span(call.span, error)
         call.end(statuses_of(error)[1], message)
     # Its frames refer to it and to the request's tensors, which would wait for the collector.
     cause.__traceback__ = None
 
 
-def told(cause: BaseException) -> tuple[RequestError, str]:
-    """The error and its message for the client. What is only for the log goes there."""
-    request_id = new_request_id()
-    if not isinstance(cause, RequestError):
-        log.error("request %s failed", request_id, exc_info=cause)
-        cause = InternalError("The server failed on this request.")
-    elif isinstance(cause, InternalError):
-        log.error("request %s: %s", request_id, quoted(cause.detail, 2000))
-    return cause, message_of(cause, request_id)
+def told(cause: BaseException, span: Span | None) -> tuple[RequestError, str]:
+    """The error and its message for the client."""
+    request_id = new_request_id() if span is None else span.trace.request_id
+    error = logged(cause, request_id, span)
+    return error, message_of(error, request_id)
+
+
+def end_span(span: Span | None, outcome: object) -> None:
+    if span is not None:
+        status = statuses_of(outcome)[1] if isinstance(outcome, RequestError) else None
+        end_message(span, status, kind_of(outcome))
 
 
 def _end(call: GrpcCall, task: asyncio.Task[Message | list[Buffer] | None]) -> None:

@@ -12,13 +12,15 @@ from headrace.api.services import Services
 from headrace.api.v2 import grpc_calls, grpc_messages, inference
 from headrace.api.v2.grpc_messages import Asked
 from headrace.api.v2.raw_contents import INFER_RESPONSE_TAG, field_head
-from headrace.core.errors import RequestError, UnavailableError
+from headrace.api.watching import watch_message
+from headrace.core.errors import CancelledRequestError, RequestError, UnavailableError
 from headrace.core.inference import Buffer, Call, InferResponse, Outcome
 from headrace.core.protos.inference_pb2 import (
     ModelInferRequest,
     ModelStreamInferResponse,
 )
 from headrace.core.responses import Inbox, InOrder, response_in, submit_for_one
+from headrace.core.spans import Span
 from headrace.repository.served import ServedModel
 
 _FINAL = "triton_final_response"
@@ -103,6 +105,7 @@ class _Open:
 
     size: int
     id: str = ""
+    span: Span | None = None
     accepted: tuple[ServedModel, Asked, Call] | None = None
 
 
@@ -122,15 +125,16 @@ class _Stream:
             # Each time, as a stream may outlast its key.
             services = self._gate.admit(READ, self._call.headers.get)
             message = ModelInferRequest()
+            span = watch_message(services.tracer, self._call) if services.tracer.is_on else None
             try:
                 message, raw = await _parse(data)
                 services.key.count_request()
-                model, asked = await _read(services, len(data), message, raw)
+                model, asked = await _read(services.within(span), len(data), message, raw)
             except RequestError as error:
-                receiver = partial(self._inbox.put, self._add(0, message.id))
+                receiver = partial(self._inbox.put, self._add(0, message.id, span))
                 self._in_order.place_for(receiver)(error, True)
             else:
-                self._submit(self._add(len(data), message.id), model, asked)
+                self._submit(self._add(len(data), message.id, span), model, asked)
             while self._is_full:
                 self._written.clear()
                 await self._written.wait()
@@ -145,12 +149,14 @@ class _Stream:
             if parts := self._message(request, outcome, last):
                 await self._call.write(*parts)
             if last:
+                grpc_calls.end_span(request.span, None)
                 self._open.remove(request)
                 self._open_bytes -= request.size
             self._written.set()
 
     def cancel_calls(self) -> None:
         for request in self._open:
+            grpc_calls.end_span(request.span, CancelledRequestError("The call has ended."))
             if request.accepted is not None:
                 request.accepted[2].cancel()
                 request.accepted = None
@@ -160,8 +166,8 @@ class _Stream:
         has_many = len(self._open) >= _MAX_OPEN_REQUESTS or self._open_bytes > _MAX_OPEN_BYTES
         return has_many or self._inbox.is_half_full
 
-    def _add(self, size: int, id: str) -> _Open:
-        self._open.add(request := _Open(size, id))
+    def _add(self, size: int, id: str, span: Span | None) -> _Open:
+        self._open.add(request := _Open(size, id, span))
         self._open_bytes += size
         return request
 
@@ -172,7 +178,12 @@ class _Stream:
         try:
             request.accepted = model, asked, model.submit(asked.request, place)
         except Exception as error:
-            place(error if isinstance(error, RequestError) else grpc_calls.told(error)[0], True)
+            place(
+                error
+                if isinstance(error, RequestError)
+                else grpc_calls.told(error, request.span)[0],
+                True,
+            )
 
     def _message(self, request: _Open, outcome: Outcome, last: bool) -> list[Buffer]:
         """The parts of a ModelStreamInferResponse, if there is to be one."""
@@ -191,10 +202,11 @@ class _Stream:
                 except RequestError as error:
                     outcome = error.with_traceback(None)
         assert isinstance(outcome, RequestError)
+        grpc_calls.end_span(request.span, outcome)
         if self._ends_on_error:
             raise outcome
         failure = ModelStreamInferResponse(
-            error_message=grpc_calls.told(outcome)[1] or "The model failed."
+            error_message=grpc_calls.told(outcome, request.span)[1] or "The model failed."
         )
         failure.infer_response.id = request.id
         failure.infer_response.parameters[_FINAL].bool_param = last

@@ -19,6 +19,7 @@ from headrace.api.services import Services
 from headrace.api.v2 import grpc_calls, grpc_infer
 from headrace.api.v2.grpc_control import CONTROLS, Control
 from headrace.api.v2.grpc_standard import HEALTH, INFERENCE, REFLECTION, Health, Reflection
+from headrace.api.watching import watch_call
 from headrace.core.errors import RequestError, UnknownRouteError, quoted
 from headrace.core.protos import inference_pb2
 
@@ -52,6 +53,8 @@ class GrpcMethods:
 
     def on_call(self, call: GrpcCall) -> None:
         rule, run, refused_as = self.by_path.get(call.headers.get(b":path", b""), _UNKNOWN)
+        if self._gate.tracer.is_on and run is None:
+            watch_call(self._gate.tracer, call)
         try:
             services = self._gate.admit(rule, call.headers.get)
         except RequestError as error:
@@ -60,7 +63,7 @@ class GrpcMethods:
             grpc_calls.fail(call, error)
             return
         if run is None:
-            call.on_message = partial(grpc_infer.infer, services)
+            call.on_message = partial(grpc_infer.infer, services.within(call.span))
         else:
             grpc_calls.run(call, run(call))
 
