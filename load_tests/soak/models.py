@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from load_tests.random_llama import save_random_llama
+from load_tests.repository import write_files
 
 CHAT, DOUBLE, TALLY, CHAIN = "chat", "double", "tally", "chain"
 SEQUENCE_IDLE_S = 5
@@ -54,10 +55,10 @@ def write_repository(folder: Path) -> None:
     for kind, (config, files) in kinds.items():
         for name, count in ((kind, 2), (twin(kind), 1)):
             group = f"instance_group {{ count: {count} kind: KIND_CPU }}"
-            _write(folder / "models" / name, files | {"config.pbtxt": f"{config}\n{group}"})
+            write_files(folder / "models" / name, files | {"config.pbtxt": f"{config}\n{group}"})
     steps = _STEP.format(twin(DOUBLE), "IN", "HALF") + _STEP.format(twin(DOUBLE), "HALF", "OUT")
     chain = f'platform: "ensemble" {_TENSORS} ensemble_scheduling {{ {steps} }}'
-    _write(folder / "models" / CHAIN, {"config.pbtxt": chain, "1/empty": ""})
+    write_files(folder / "models" / CHAIN, {"config.pbtxt": chain, "1/empty": ""})
     (folder / "pids").mkdir()
 
 
@@ -71,9 +72,3 @@ def add_version(folder: Path, model: str) -> int:
 def instance_pids(folder: Path, model: str) -> list[int]:
     """Of a Python model, as its instances last wrote them."""
     return [int(each.readlink().name) for each in sorted(folder.glob(f"pids/{model}_*"))]
-
-
-def _write(folder: Path, files: dict[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)

@@ -17,7 +17,7 @@ from load_tests.soak.harm import Harm
 from load_tests.soak.holdings import Census, Memory, leaks, take_census
 from load_tests.soak.ledger import Ledger
 from load_tests.soak.models import CHAT, DOUBLE, TALLY
-from load_tests.soak.server import PATIENCE_S, Server, serving
+from load_tests.soak.server import PATIENCE_S, Server, soaked_server
 from load_tests.soak.traffic import Traffic
 from load_tests.terminal import say
 
@@ -54,7 +54,7 @@ class Findings:
 
 async def soak(folder: Path, plan: Plan) -> Findings:
     found = Findings()
-    async with serving(folder) as server:
+    async with soaked_server(folder) as server:
         lasting = {"the server": server.process}
         for model in (CHAT, DOUBLE, TALLY):
             lasting[f"a worker of {model}"] = psutil.Process((await server.pids(model))[0])

@@ -5,7 +5,6 @@ import contextlib
 import json
 import secrets
 import signal
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
@@ -18,9 +17,8 @@ from headrace.access.key_file import add_key, digest_of
 from load_tests.chat.client import fetch
 from load_tests.chat.process import ServerProcess
 from load_tests.chat.results import BenchmarkError
-from load_tests.chat.servers import Launch
-from load_tests.fleet.engine import running
 from load_tests.fleet.scrape import counter
+from load_tests.repository import serving
 from load_tests.soak.models import CHAT, instance_pids, write_repository
 
 # The soak asserts no speed, so only what never happens may run into this.
@@ -77,7 +75,7 @@ async def until(what: str, holds: Callable[[], Awaitable[object]], poll_s: float
 
 
 @contextlib.asynccontextmanager
-async def serving(folder: Path) -> AsyncIterator[Server]:
+async def soaked_server(folder: Path) -> AsyncIterator[Server]:
     write_repository(folder)
     key = new_key(folder, "operator", rights=["inference", "admin"])
     arguments = [
@@ -85,8 +83,5 @@ async def serving(folder: Path) -> AsyncIterator[Server]:
         *("--model-repository", folder / "models", "--key-file", folder / "keys.toml"),
         *("--model-control-mode=explicit", "--load-model=*", "--audit-log", folder / "audit.jsonl"),
     ]
-    ports = ("--http-port", "--metrics-port", "--grpc-port")
-    async with running(
-        [Launch(Path(sys.executable), arguments, [], "/v2/health/ready", ports)]
-    ) as [spawned]:
+    async with serving(arguments) as spawned:
         yield Server(folder, spawned, key)
