@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .contract.channel import Buffer, Channel
+from .contract.channel import Buffer, Channel, ChannelError
 from .exiting import end_all
 
 _READ_BYTES = 1 << 16
@@ -60,7 +60,12 @@ class Link:
         text = _encode(message).encode()
         if payload and sum(map(len, payload)) > _LARGE_PAYLOAD_BYTES:
             self.wait_until(self._has_room)
-        self._write(text, payload)
+        try:
+            self._write(text, payload)
+        except ChannelError:
+            # What the server has yet to read may be all that is in the way.
+            self.wait_until(lambda: not self._channel.lent_bytes)
+            self._write(text, payload)
 
     def ask(self, kind: str, *arguments: Any) -> Any:
         number = next(self._numbers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from . import arrays
@@ -90,10 +91,17 @@ def send_results(
     try:
         Link.current.send(["results", results, timing], payload)
     except ChannelError as error:
+        if len(results) > 1:
+            # Only a response that does not fit alone fails. Each tensor is one part.
+            parts = iter(payload)
+            for each in results:
+                send_results([each], None, list(islice(parts, len(each[1] or ()))))
+            send_results([], timing, ())
+            return
         is_full = isinstance(error, MemoryFullError)
         failure = ModelError(f"The response's {error}.", "unavailable" if is_full else "internal")
-        failures = [_failure(each[0], failure, each[-1]) for each in results]
-        Link.current.send(["results", failures, timing])
+        ((key, *_, last),) = results
+        Link.current.send(["results", [_failure(key, failure, last)], timing])
 
 
 def fail_batch(batch: Sequence[Request], error: BaseException) -> list[Response | None]:
