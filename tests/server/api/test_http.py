@@ -110,6 +110,8 @@ def test_an_offer_of_http2_is_passed_over(server):
     for value in (5, 6):
         connection.sendall(request(value, *offer))
         assert responses.value() == value
+    connection.sendall(b"".join(request(value, *offer) for value in range(600)))
+    assert [responses.value() for _ in range(600)] == list(range(600))
 
 
 @pytest.mark.parametrize("message", [request(7, "Connection: close"), request(7, version="1.0")])

@@ -81,14 +81,18 @@ class Connection(asyncio.Protocol):
             return
         self._head_bytes += len(data)
         earlier = self._arriving
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._pass_over_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserCallbackError:
-            raise
-        except httptools.HttpParserError as error:
-            self._refuse(400, f"The request is not valid HTTP/1.1: {error}.")
+        unparsed: bytes | memoryview = data
+        while self._parser is not None:
+            try:
+                self._parser.feed_data(unparsed)
+                break
+            except httptools.HttpParserUpgrade as upgrade:
+                unparsed = memoryview(unparsed)[upgrade.args[0] :]
+                self._pass_over_upgrade()
+            except httptools.HttpParserCallbackError:
+                raise
+            except httptools.HttpParserError as error:
+                self._refuse(400, f"The request is not valid HTTP/1.1: {error}.")
         if self._head_bytes and (
             self._head_bytes > _MAX_HEAD_BYTES or len(self._headers) > _MAX_HEADERS
         ):
@@ -180,7 +184,7 @@ class Connection(asyncio.Protocol):
         if self._shortcut is None:
             request.run(self._application)
 
-    def _pass_over_upgrade(self, rest: bytes) -> None:
+    def _pass_over_upgrade(self) -> None:
         """Java's client offers h2c with every request. The parser stops at such a request's head,
         so another is given that head without the offer."""
         request = self._arriving
@@ -190,7 +194,7 @@ class Connection(asyncio.Protocol):
         names = (b"content-length", b"transfer-encoding")
         lines = [b"%b: %b\r\n" % each for each in request.header_list if each[0] in names]
         self._parser = httptools.HttpRequestParser(self)
-        self.data_received(b"".join([b"POST / HTTP/1.1\r\n", *lines, b"\r\n", rest]))
+        self.data_received(b"".join([b"POST / HTTP/1.1\r\n", *lines, b"\r\n"]))
 
     def _pause(self) -> None:
         if not self._is_paused and not self.transport.is_closing():
