@@ -47,7 +47,7 @@ class Instance:
 class TensorCall:
     __slots__ = (
         *("_abandon", "arrived_ns", "error", "fit", "has_place", "instance", "key", "kin"),
-        *("lane", "receiver", "request", "rows", "size", "timer"),
+        *("lane", "receiver", "request", "rows", "size", "timer", "deadline"),
     )
 
     def __init__(
@@ -73,6 +73,7 @@ class TensorCall:
         """In the order of responses, where that is preserved."""
         self.instance: Instance | None = None
         self.timer: asyncio.Handle | None = None
+        self.deadline: asyncio.Handle | None = None
         self.error: errors.RequestError | None = None
         self._abandon = abandon
 

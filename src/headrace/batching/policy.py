@@ -45,6 +45,8 @@ class BatchPolicy:
     default_level: int = 0
     default_rule: QueueRule = QueueRule()
     rules: Mapping[int, QueueRule] = field(default_factory=dict)
+    is_stateful: bool = False
+    """Its requests are turns of sequences, which have a queue of their own in front."""
 
     @classmethod
     def of(cls, config: ModelConfig) -> Self:
@@ -61,6 +63,12 @@ class BatchPolicy:
             QueueRule.of(batching.default_queue_policy),
             {level: QueueRule.of(each) for level, each in batching.priority_queue_policy.items()},
         )
+
+    @property
+    def may_reorder(self) -> bool:
+        """A configuration that says how requests wait gets Triton's order, even under overload."""
+        has_rules = self.rules or self.default_rule != QueueRule()
+        return not (has_rules or self.preserves_order or self.is_stateful)
 
     def level_of(self, priority: int, of_key: int | None = None) -> int:
         """A key's priority counts from the default level, and its requests can only go lower."""

@@ -1,12 +1,15 @@
 """The waiting requests of a model, and the choice of its next batch. Plain logic, with no clock."""
 
+import math
 from bisect import insort
 from collections import OrderedDict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Generic, Protocol, TypeVar
 
 from headrace.batching.policy import BatchPolicy
+from headrace.core.impatience import Impatience
+from headrace.core.pace import Pace
 
 # How many requests of other shapes a batch may look past.
 _LOOK_PAST = 256
@@ -32,6 +35,9 @@ class BatchQueue(Generic[_W]):
         self._enough_rows = max(policy.preferred_rows, default=policy.max_rows)
         self._lanes: dict[Lane, OrderedDict[_W, None]] = {}
         self._order: list[Lane] = []
+        self._pace = Pace()
+        self._has_backlog = False
+        self._impatience: Impatience | None = None
 
     def __iter__(self) -> Iterator[_W]:
         for lane in self._order:
@@ -42,6 +48,17 @@ class BatchQueue(Generic[_W]):
         if not limit:
             return False
         return sum(len(self._lanes.get((level, late), ())) for late in (False, True)) >= limit
+
+    def check_deadline(self, level: int, deadline_s: float, now_ns: int) -> None:
+        ahead = sum(len(self._lanes[lane]) for lane in self._order if lane <= (level, False))
+        self._pace.check_deadline(ahead, deadline_s, now_ns / 1e9)
+
+    def note_hang_up(self, request: _W, now_ns: int) -> None:
+        """Whether it waits here still, or is running."""
+        if self._policy.may_reorder and (lane := self._lanes.get(request.lane)):
+            age_ns, backlog_ns = now_ns - request.arrived_ns, now_ns - next(iter(lane)).arrived_ns
+            self._impatience = self._impatience or Impatience()
+            self._impatience.note_hang_up(now_ns / 1e9, age_ns / 1e9, backlog_ns / 1e9)
 
     def add(self, request: _W, *, first: bool = False) -> None:
         if (lane := self._lanes.get(request.lane)) is None:
@@ -56,6 +73,9 @@ class BatchQueue(Generic[_W]):
         lane = self._lanes[request.lane]
         del lane[request]
         self.size -= 1
+        if self._has_backlog and not self.size:
+            self._has_backlog = False
+            self._pace.forget()
         if not lane and len(self._order) > 1:
             del self._lanes[request.lane]
             self._order.remove(request.lane)
@@ -63,10 +83,11 @@ class BatchQueue(Generic[_W]):
     def take(self, now_ns: int, *, hurry: bool = False) -> list[_W] | int:
         """The next batch, or the time at which to ask again. The queue must not be empty."""
         policy = self._policy
+        in_turn = self._in_turn(self._impatience, now_ns) if self._impatience else iter(self)
         if not policy.max_rows:
-            batch = [next(iter(self))]
+            batch = [next(in_turn)]
         else:
-            batch, preferred, is_closed, oldest_ns = self._gather()
+            batch, preferred, is_closed, oldest_ns = self._gather(in_turn)
             due_ns = oldest_ns + policy.delay_ns
             is_overdue = hurry or (policy.delay_ns > 0 and now_ns >= due_ns)
             if preferred and not is_overdue:
@@ -75,16 +96,30 @@ class BatchQueue(Generic[_W]):
                 return due_ns
         for request in batch:
             self.remove(request)
+        if self.size:
+            self._has_backlog = True
+            self._pace.note_departure(now_ns / 1e9, len(batch))
         return batch
 
-    def _gather(self) -> tuple[list[_W], int, bool, int]:
+    def _in_turn(self, impatience: Impatience, now_ns: int) -> Iterator[_W]:
+        before_ns = 1e9 * impatience.in_order_before(now_ns / 1e9)
+        if before_ns == math.inf and not self._has_backlog:
+            self._impatience = None
+        for lane in map(self._lanes.__getitem__, self._order):
+            patient = 0
+            for request in takewhile(lambda each: each.arrived_ns < before_ns, lane):
+                patient += 1
+                yield request
+            yield from islice(reversed(lane), len(lane) - patient)
+
+    def _gather(self, in_turn: Iterator[_W]) -> tuple[list[_W], int, bool, int]:
         """All that can go with the first request; how many of them make the largest preferred
         size; whether enough rows wait, of any shape; and the earliest arrival among those seen."""
         policy = self._policy
         batch: list[_W] = []
         rows = passed_rows = preferred = 0
         oldest_ns = next(iter(self)).arrived_ns
-        for request in islice(self, policy.max_rows + _LOOK_PAST):
+        for request in islice(in_turn, policy.max_rows + _LOOK_PAST):
             oldest_ns = min(oldest_ns, request.arrived_ns)
             if batch and request.kin != batch[0].kin:
                 if policy.preserves_order:

@@ -22,6 +22,8 @@ MAX_OPEN_BYTES = 4 << 30
 # go ahead to the worker, which then never waits for the server's loop.
 _SENT_AHEAD = 16
 _SENT_AHEAD_BYTES = 16 << 20
+# A model that is slower needs only one in hand. More would wait where the queue cannot choose.
+_QUICK_NS = 1_000_000
 
 OnRun = Callable[[list[TensorCall], Timing], None]
 
@@ -35,6 +37,7 @@ class BatchScheduler:
         *,
         is_alone: bool = False,
         keeps_turns: bool = True,
+        default_deadline_s: float | None = None,
         on_run: OnRun | None = None,
     ) -> None:
         """`is_alone` says that there is never more than one instance. With `keeps_turns`, all
@@ -49,6 +52,9 @@ class BatchScheduler:
         self._stats = stats
         self._on_run = on_run
         self._depth = _SENT_AHEAD if is_alone and policy == BatchPolicy() else 1
+        self._slowest_ns = 0
+        """Of the recent batches."""
+        self._default_deadline_s = default_deadline_s
         self._queue: BatchQueue[TensorCall] = BatchQueue(policy)
         self._in_order = InOrder() if policy.preserves_order else None
         self._calls: dict[int, TensorCall] = {}
@@ -66,9 +72,14 @@ class BatchScheduler:
     def submit(self, request: InferRequest, receiver: Receiver) -> TensorCall:
         policy = self._policy
         level = policy.level_of(request.priority, request.caller.priority)
+        deadline_s = request.caller.deadline_s
+        if deadline_s is None or policy.is_stateful:
+            deadline_s = self._default_deadline_s
         try:
             fit = self._signature.check(request)
             self._check_room(level)
+            if deadline_s is not None:
+                self._queue.check_deadline(level, deadline_s, monotonic_ns())
         except errors.RequestError as error:
             self._stats.note_end(error, 0)
             raise
@@ -85,6 +96,8 @@ class BatchScheduler:
         self._queue.add(call)
         if timeout_us := policy.rule_of(level).timeout_us_for(request.timeout_us):
             self._time_out_at(call, call.arrived_ns + timeout_us * 1000)
+        if deadline_s is not None:
+            call.deadline = self._loop.call_later(deadline_s, self._expire, call)
         # Not at once: others that came in this turn of the loop can then share the batch.
         if self._free_instance() is not None:
             self._dispatch_at(0)
@@ -141,6 +154,9 @@ class BatchScheduler:
             instance.has_answered = True
             if instance.claim is not None and not instance.batches:
                 instance.claim.limiter.release(instance.claim)
+            if self._depth > 1:
+                self._slowest_ns = max(timing[2], self._slowest_ns * 7 // 8)
+                self._depth = _SENT_AHEAD if self._slowest_ns < _QUICK_NS else 2
             self._is_quiet = self._may_hurry and len(self._calls) == 1
             # First, so that the worker is busy again while these are answered.
             if self._queue.size:
@@ -173,6 +189,7 @@ class BatchScheduler:
             if instance.batches and call in instance.batches[0]:
                 instance.batches[0].remove(call)
             instance.open_calls -= 1
+            call.instance = None
             self._send(instance, [call])
 
     def _check_room(self, level: int) -> None:
@@ -217,11 +234,11 @@ class BatchScheduler:
         self._wake_up = None
         self._dispatch()
 
-    def _dispatch(self) -> None:
+    def _dispatch(self, *, hurry: bool = False) -> None:
         while self._queue.size:
             if (instance := self._free_instance()) is None:
                 return
-            batch = self._queue.take(monotonic_ns(), hurry=self._is_draining)
+            batch = self._queue.take(monotonic_ns(), hurry=hurry or self._is_draining)
             if isinstance(batch, int):
                 self._dispatch_at(batch)
                 break
@@ -233,25 +250,43 @@ class BatchScheduler:
                 each.claim.limiter.leave(each.claim)
 
     def _send(self, instance: Instance, batch: list[TensorCall]) -> None:
-        payload: list[Buffer] = []
-        orders = []
+        while batch:
+            payload: list[Buffer] = []
+            orders = []
+            for call in batch:
+                orders.append(call.order(self._signature.output_names, payload))
+                if call.timer is not None:
+                    call.timer.cancel()
+                if self._in_order is not None and not call.has_place:
+                    call.receiver, call.has_place = self._in_order.place_for(call.receiver), True
+            try:
+                instance.worker.send(("execute", orders), payload)
+                break
+            except ChannelError as error:
+                is_full = isinstance(error, MemoryFullError)
+                kind = errors.UnavailableError if is_full else errors.BodyTooLargeError
+                self._cut(batch, kind(f"The request's {error}."))
+        else:
+            return
         for call in batch:
             call.instance = instance
-            orders.append(call.order(self._signature.output_names, payload))
-            if call.timer is not None:
-                call.timer.cancel()
-            if self._in_order is not None and not call.has_place:
-                call.receiver, call.has_place = self._in_order.place_for(call.receiver), True
         instance.open_calls += len(batch)
-        try:
-            instance.worker.send(("execute", orders), payload)
-        except ChannelError as error:
-            is_full = isinstance(error, MemoryFullError)
-            kind = errors.UnavailableError if is_full else errors.BodyTooLargeError
-            for call in batch:
-                self._end(call, kind(f"The batch's {error}."))
-        else:
-            instance.batches.append(batch)
+        instance.batches.append(batch)
+
+    def _cut(self, batch: list[TensorCall], error: errors.RequestError) -> None:
+        """Shortens a batch that does not fit. Only a request that does not fit alone fails."""
+        if len(batch) == 1:
+            self._end(batch.pop(), error)
+        for _ in range(len(batch) // 2):
+            self._queue.add(batch.pop(), first=True)
+
+    def _expire(self, call: TensorCall) -> None:
+        """At its deadline, a request that waits only for its batch to fill can still go."""
+        self._dispatch(hurry=call.instance is None)
+        ahead = itertools.islice(call.instance.batches, 1, None) if call.instance else [[call]]
+        if any(call in batch for batch in ahead):
+            error = errors.DeadlineError("No instance was free before the request's deadline.")
+            self._abandon(call, error)
 
     def _time_out_at(self, call: TensorCall, when_ns: int) -> None:
         if (left_ns := when_ns - monotonic_ns()) > 0 or call.timer is None:
@@ -268,6 +303,8 @@ class BatchScheduler:
     def _abandon(self, call: TensorCall, error: errors.RequestError) -> None:
         if call.key not in self._calls:
             return
+        if isinstance(error, errors.CancelledRequestError):
+            self._queue.note_hang_up(call, monotonic_ns())
         if call.instance is not None:
             call.instance.worker.send(("cancel", call.key))
         else:
@@ -279,6 +316,8 @@ class BatchScheduler:
     def _end(self, call: TensorCall, outcome: Outcome) -> None:
         del self._calls[call.key]
         self._open_bytes -= call.size
+        if call.deadline is not None:
+            call.deadline.cancel()
         if call.instance is not None:
             call.instance.open_calls -= 1
         error = outcome if isinstance(outcome, errors.RequestError) else call.error

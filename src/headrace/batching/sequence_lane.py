@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic_ns
 
-from headrace.batching.call import Instance
+from headrace.batching.call import Instance, TensorCall
 from headrace.batching.policy import BatchPolicy
 from headrace.batching.scheduler import BatchScheduler, OnRun
 from headrace.batching.sequence_inputs import Place, SequenceId, SequenceInputs
@@ -64,10 +64,10 @@ class Lane(BatchScheduler):
         batching, rows = config.sequence_batching, config.max_batch_size
         self.has_rows = rows > 1 and not batching.HasField("oldest")
         if self.has_rows:
-            policy = BatchPolicy(rows, preserves_order=True)
+            policy = BatchPolicy(rows, preserves_order=True, is_stateful=True)
         else:
             sizes, delay_us = batching.oldest.preferred_batch_size, _delay_us(config)
-            policy = BatchPolicy(rows, frozenset(sizes), delay_us * 1000)
+            policy = BatchPolicy(rows, frozenset(sizes), delay_us * 1000, is_stateful=True)
         super().__init__(Signature.of(config), policy, InferStats(), on_run=on_run)
         count = batching.oldest.max_candidate_sequences or rows or 1
         self.slots: dict[int, Sequence] = {}
@@ -114,6 +114,13 @@ class Lane(BatchScheduler):
             self._plan_round(0)
         elif (request := self._request_of(sequence)) is not None:
             self._send_turn(sequence, request)
+
+    def _cut(self, batch: list[TensorCall], error: RequestError) -> None:
+        """Under the direct strategy no row can go in a later batch, where it would be another."""
+        if self.has_rows:
+            self._end(batch.pop(), error)
+        else:
+            super()._cut(batch, error)
 
     def _plan_round(self, delay_s: float) -> None:
         if self._next_round is not None:

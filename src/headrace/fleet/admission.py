@@ -2,9 +2,9 @@
 
 from headrace.core.errors import QueueFullError
 from headrace.core.generation import Service
+from headrace.core.pace import Pace
 from headrace.fleet.dispatch import Dispatcher
 from headrace.fleet.followers import Followers
-from headrace.fleet.pace import Pace
 from headrace.fleet.stream import TokenStream
 
 
@@ -24,11 +24,7 @@ class Admission:
                 raise self.queue_full()
         if service.deadline_s is not None and queue:
             ahead = queue.ahead_of(service.tenant, service.priority)
-            if (wait_s := self.pace.expected_wait_s(ahead, now)) > service.deadline_s:
-                raise QueueFullError(
-                    f"The request would wait about {wait_s:.1f} s behind {ahead} others, "
-                    f"which is past its deadline of {service.deadline_s:g} s. Try again shortly."
-                )
+            self.pace.check_deadline(ahead, service.deadline_s, now)
 
     def admit(self, stream: TokenStream) -> TokenStream | None:
         """Queues and dispatches. Gives the stream that has no place now, which may be this one."""

@@ -2,12 +2,14 @@
 
 Among tenants of one priority, the one that has been served the fewest tokens goes next. A tenant
 earns no credit while it asks for nothing: when it comes back, it starts level with the others.
+While a tenant's clients are giving up, its own line is served from the end: see `Impatience`.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from operator import attrgetter
 
+from headrace.core.impatience import Impatience
 from headrace.fleet.stream import Tenant, TokenStream
 
 _rank = attrgetter("rank")
@@ -18,6 +20,7 @@ class FairQueue:
         self._tenants: dict[str, Tenant] = {}
         # Sorted lists, not heaps: a stream whose client hangs up leaves at once, from anywhere.
         self._lines: dict[Tenant, list[TokenStream]] = {}
+        self._impatience: dict[Tenant, Impatience] = {}
         self._length = 0
         self._level = 0
 
@@ -46,6 +49,14 @@ class FairQueue:
         tenant.streams -= 1
         if not tenant.streams:
             del self._tenants[tenant.name]
+            self._impatience.pop(tenant, None)
+
+    def note_hang_up(self, stream: TokenStream, now: float) -> None:
+        if line := self._lines.get(stream.tenant):
+            # The head of each priority is its oldest.
+            oldest = line[min(_before(line, stream.rank[0]), len(line) - 1)]
+            impatience = self._impatience.setdefault(stream.tenant, Impatience())
+            impatience.note_hang_up(now, now - stream.queued_at, now - oldest.queued_at)
 
     def add(self, stream: TokenStream) -> None:
         insort(self._lines.setdefault(stream.tenant, []), stream, key=_rank)
@@ -53,6 +64,12 @@ class FairQueue:
 
     def pop(self) -> TokenStream:
         stream = min((line[0] for line in self._lines.values()), key=_turn)
+        if impatience := self._impatience.get(stream.tenant):
+            line = self._lines[stream.tenant]
+            newest = line[_before(line, stream.rank[0] + 1) - 1]
+            # Under overload, the newest has only just come.
+            if stream.queued_at >= impatience.in_order_before(newest.queued_at):
+                stream = newest
         self._level = max(self._level, stream.tenant.served_tokens)
         self.discard(stream)
         return stream

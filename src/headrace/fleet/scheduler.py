@@ -115,6 +115,12 @@ class FleetScheduler:
             self._end(stream, UnavailableError("The request was cancelled."))
             self._dispatch()
 
+    def abandon(self, stream: TokenStream) -> None:
+        """Releases it, as its request is over. If it has not ended, its client has given up."""
+        if stream.ending is None:
+            self._queue.note_hang_up(stream, self.clock())
+            self.release(stream)
+
     def expire(self, stream: TokenStream) -> None:
         """Its deadline has come. A stream that a worker has taken goes on."""
         has_begun = stream.was_bound or (stream.leader and stream.leader.was_bound)

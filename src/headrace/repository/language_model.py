@@ -157,7 +157,7 @@ class LanguageModel:
         streams = [leader]
         if span is not None:
             held.callback(note_streams, span, request.adapter, streams)
-        held.callback(scheduler.release, leader)
+        held.callback(scheduler.abandon, leader)
         if caller.accounts:
             caller.charge(leader.prompt_tokens)
             held.callback(_settle, caller, leader.prompt_tokens, streams)

@@ -235,6 +235,7 @@ class TensorModel:
                 self.stats,
                 is_alone=len(self._instances) == 1 and not self._claims,
                 keeps_turns=bool(self._claims),
+                default_deadline_s=self._settings.fleet.default_deadline_s,
                 on_run=_trace,
             )
         return Settled(config_to_json(config), signature, samples, scheduler, self.stats)

@@ -12,7 +12,7 @@ import tritonclient.grpc
 
 from tests.backends.served_models import Model, floats, python_model, refusal
 from tests.requirements import require
-from tests.server.running_server import RunningServer
+from tests.server.running_server import RunningServer, eventually
 from tests.tensor_models import echo_config, write_model
 
 MOUNTED = (
@@ -25,7 +25,8 @@ runpy.run_module("headrace", run_name="__main__")"""
 ZEROS = """
     def execute(self, requests):
         pb_utils.Logger.log_info("x" * 9000)
-        return [answer(np.zeros(int(first(each)[0]), np.float32)) for each in requests]
+        zeros_for = lambda given: np.zeros((*given.shape[:-1], int(given.flat[0])), np.float32)
+        return [answer(zeros_for(first(each))) for each in requests]
 """
 
 
@@ -88,6 +89,29 @@ def test_tensors_that_find_no_shared_memory_fail_alone(model):
         assert "no room" in error.message()
     assert len(model(np.full(10_000, 10_000, np.float32))) == 10_000
     assert model.server.worker == worker
+
+
+@pytest.fixture
+def batched(model):
+    config = model.config() | {"max_batch_size": 8, "dynamic_batching": {}}
+    config["input"][0]["allow_ragged_batch"] = True
+    model.client.load_model(model.name, config=json.dumps(config))
+    yield model
+    model.client.load_model(model.name)
+
+
+@pytest.mark.parametrize("side", ["input", "output"])
+def test_only_the_request_that_finds_no_shared_memory_fails_in_its_batch(batched, side):
+    def given(size):
+        return np.ones((1, size), np.float32) if side == "input" else floats([size])
+
+    # The small ones do not fit all together, but each does.
+    small, large = 70_000, 1 << 20
+    with batched.server.worker_paused():
+        eventually(lambda: batched.start(given(1)) and batched.pending())
+        answers = [batched.enqueue(given(size)) for size in (small, large, *[small] * 4)]
+    assert "no room" in answers.pop(1).error().message()
+    assert {each.output().size for each in answers} == {given(small)[0, 0]}
 
 
 def test_an_output_that_finds_no_room_in_a_clients_region_fails_alone(model):

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 from collections import Counter
 
 import pytest
@@ -201,3 +202,41 @@ def test_whatever_happens_no_stream_is_lost_and_no_worker_is_overfull(router, ac
         fleet.finish(running[0])
     assert all(stream.ending is not None for stream in streams)
     assert all(worker.load_tokens == 0 for worker in fleet.workers)
+
+
+def overloaded(fleet, tenants):
+    """For 100 s, ten times what a worker can do at 0.5 s an answer. Clients leave after 5 s, but
+    for those of the tenant "patient". Gives the streams answered in the second half."""
+    waiting, answered = [], []
+    for tick, tenant in zip(range(2000), itertools.cycle(tenants)):
+        fleet.now = tick / 20
+        waiting += [fleet.ask(tenant=tenant)] * (tenant != "patient")
+        while waiting[0].queued_at <= fleet.now - 5:
+            fleet.abandon(waiting.pop(0))
+        (stream,) = fleet.running()
+        fleet.emit(stream, 7)
+        if len(stream.token_ids) == 10:
+            fleet.finish(stream)
+            answered += [stream] * (tick >= 1000)
+    return answered
+
+
+def test_goodput_holds_when_clients_time_out_in_the_queue():
+    assert len(overloaded(Fleet(max_num_seqs=1), ["hasty"])) >= 95
+
+
+def test_one_tenants_hang_ups_leave_the_order_of_another_alone():
+    answered = overloaded(Fleet(max_num_seqs=1, max_queue_size=5000), ["hasty", "patient"])
+    patient = [each.id for each in answered if each.tenant.name == "patient"]
+    assert (len(answered) >= 95, len(patient) >= 45) == (True, True)
+    assert patient == list(range(patient[0], patient[-1] + 1, 2))
+
+
+def test_stopping_long_answers_does_not_reorder_a_short_queue():
+    fleet = Fleet(max_num_seqs=10)
+    stopped = [fleet.ask() for _ in range(10)]
+    fleet.now = 60
+    waiting = [fleet.ask() for _ in range(20)]
+    for stream in stopped:
+        fleet.abandon(stream)
+    assert fleet.running() == waiting[:10]
