@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
@@ -24,6 +23,7 @@ from headrace.repository.generation_spans import generation_span, note_answer, n
 from headrace.repository.live_generation import LiveGeneration
 from headrace.telemetry.metrics import FleetLoad, ModelMetrics, Outcome
 from headrace.text.codec import Encoded, TextCodec
+from headrace.text.grammar.threads import on_grammar_thread
 from headrace.text.sampling import SamplingDefaults, check_token_ids, seed_of_choice
 from headrace_engines.contract.engine_pb2 import Adapter, Description, Grammar, Media, Submit
 
@@ -35,8 +35,6 @@ _CHARS_PER_MESSAGE = 40
 _MOST_COPIED_BYTES = 256 << 20
 # And of the prompt's logprobs, which take some hundred bytes each as they are written out.
 _MOST_COPIED_LOGPROBS = 1 << 20
-# A grammar can take seconds to check, and must not keep a long prompt from its thread.
-_GRAMMAR_THREADS = ThreadPoolExecutor(16, "headrace-grammar")
 
 
 class LanguageModel:
@@ -148,7 +146,7 @@ class LanguageModel:
         work = partial(self._prepare, request, adapter)
         loop = asyncio.get_running_loop()
         if request.format is not None or _has_tools(request.prompt):
-            encoded, submits = await loop.run_in_executor(_GRAMMAR_THREADS, work)
+            encoded, submits = await on_grammar_thread(work, caller.key_name or caller.share)
         else:
             is_long = _is_long(request.prompt) or request.choices > 1
             encoded, submits = await asyncio.to_thread(work) if is_long else work()
