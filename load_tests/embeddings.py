@@ -1,7 +1,6 @@
 """python -m load_tests.embeddings: clients of single texts, against sentence-transformers."""
 
 import argparse
-import asyncio
 import base64
 import math
 import random
@@ -18,8 +17,9 @@ import numpy as np
 import uvloop
 from huggingface_hub import snapshot_download
 
+from headrace.bench.http import HttpClient
 from headrace_engines.contract.machine import usable_cores
-from load_tests.chat.client import fetch
+from load_tests.chat.loads import post_all
 from load_tests.chat.process import foreign_cpu_s, spawn
 from load_tests.chat.results import BenchmarkError
 from load_tests.chat.servers import Launch
@@ -73,19 +73,11 @@ def mixed_texts(library: Any, count: int, median_words: int, run: int) -> list[s
     return [" ".join(chance.choices(words, k=min(max(length, 1), most))) for length in lengths]
 
 
-async def served(port: int, texts: Sequence[str], clients: int) -> tuple[Any, list[int]]:
-    """Each client sends its next text when it has the answer to its last."""
-    waiting, bodies = iter(enumerate(texts)), {}
-
-    async def client() -> None:
-        for at, text in waiting:
-            request = {"model": "embed", "input": text, "encoding_format": "base64"}
-            # As the library does.
-            body = msgspec.json.encode(request | {"truncate_prompt_tokens": -1})
-            bodies[at] = (await fetch(port, "/v1/embeddings", body)).body
-
-    await asyncio.gather(*(client() for _ in range(clients)))
-    answers = [msgspec.json.decode(bodies[at]) for at in range(len(texts))]
+async def served(http: HttpClient, texts: Sequence[str], clients: int) -> tuple[Any, list[int]]:
+    # It truncates as the library does.
+    fields = {"model": "embed", "encoding_format": "base64", "truncate_prompt_tokens": -1}
+    bodies = [msgspec.json.encode(fields | {"input": text}) for text in texts]
+    answers = [each.json(dict) for each in await post_all(http, "/v1/embeddings", bodies, clients)]
     vectors = [np.frombuffer(base64.b64decode(a["data"][0]["embedding"]), "<f4") for a in answers]
     return np.stack(vectors), [each["usage"]["prompt_tokens"] for each in answers]
 
@@ -119,7 +111,7 @@ async def measure(folder: Path, count: int, median_words: int, clients: int, run
                         [library.encode(each, batch_size=size) for each in batches]
                     )
                 else:
-                    found[name], tokens = await served(server.port, texts, clients)
+                    found[name], tokens = await served(server.http, texts, clients)
                 taken_s = time.perf_counter() - began
                 if run:
                     result.texts_per_s.setdefault(name, []).append(count / taken_s)

@@ -25,7 +25,7 @@ from headrace.bench.openai import OpenAi
 from headrace.bench.run import Run, Session
 from headrace.bench.v2 import V2Grpc, V2Http
 from headrace.core.inference import Tensor
-from load_tests.chat.client import HOST
+from load_tests.chat.local import HOST
 from load_tests.chat.results import BenchmarkError
 from load_tests.fleet.tables import table, verdict
 from load_tests.random_llama import WORDS, save_random_llama

@@ -5,7 +5,6 @@ same lengths. Fifty random schemas take turns. All are bounded, so every answer 
 """
 
 import argparse
-import asyncio
 import json
 import random
 import time
@@ -16,7 +15,8 @@ from typing import Any, NamedTuple
 import jsonschema  # type: ignore[import-untyped]
 import uvloop
 
-from load_tests.chat.client import Client, fetch
+from headrace.bench.openai import OpenAi
+from load_tests.chat.loads import post_all
 from load_tests.chat.model import fetch_model
 from load_tests.chat.servers import Setup
 from load_tests.fleet.engine import Engine, running
@@ -87,17 +87,14 @@ class Load:
         ]
 
 
-async def _ask_all(client: Client, bodies: Sequence[Json], streams: int) -> list[Answer]:
-    seats = asyncio.Semaphore(streams)
-
-    async def ask(body: Json) -> Answer:
-        async with seats:
-            request = json.dumps({"model": client.model} | body).encode()
-            reply = json.loads((await fetch(client.port, "/v1/chat/completions", request)).body)
+async def _ask_all(client: OpenAi, bodies: Sequence[Json], streams: int) -> list[Answer]:
+    requests = [json.dumps({"model": client.model} | body).encode() for body in bodies]
+    answers = []
+    for response in await post_all(client.http, "/v1/chat/completions", requests, streams):
+        reply = json.loads(response.body)
         [choice], tokens = reply["choices"], reply["usage"]["completion_tokens"]
-        return Answer(choice["message"]["content"], choice["finish_reason"], tokens)
-
-    return await asyncio.gather(*map(ask, bodies))
+        answers.append(Answer(choice["message"]["content"], choice["finish_reason"], tokens))
+    return answers
 
 
 def _question(number: int, **options: object) -> Json:
@@ -114,7 +111,7 @@ def _is_valid(text: str, schema: Json) -> bool:
     return bool(jsonschema.Draft202012Validator(schema).is_valid(value))
 
 
-async def _round(client: Client, numbers: range, load: Load) -> None:
+async def _round(client: OpenAi, numbers: range, load: Load) -> None:
     schemas = [random_schema(random.Random(number % SCHEMAS)) for number in numbers]
     constrained = [
         _question(
@@ -147,7 +144,7 @@ async def measure(model: str, streams: Sequence[int], answers: int) -> list[Load
     loads, first = [Load(each) for each in streams], 0
     setup = Setup(fetch_model(model), "bf16", max(streams))
     async with running([Engine.embedded("bfloat16", []).headrace(setup)]) as [server]:
-        client = await Client.of_only_model(server.port)
+        client = await server.openai()
         await _round(client, range(-2, 0), Load(2))
         for done, load in enumerate(loads, 1):
             end = max(first + 1, answers * sum(streams[:done]) // sum(streams))

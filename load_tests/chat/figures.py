@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
-from load_tests.chat.prompts import PROMPT_WORDS
-from load_tests.chat.results import Leg, Machine, Run
+from load_tests.chat.results import PROMPT_WORDS, Leg, Machine, Run
 from load_tests.chat.roofline import Roofline, weight_bytes
 from load_tests.chat.servers import Headrace
 

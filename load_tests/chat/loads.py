@@ -1,11 +1,14 @@
-"""The requests of one run."""
+"""The requests of one run, sent by `headrace.bench`."""
 
-import asyncio
 import time
+from collections.abc import Iterable, Iterator, Sequence
 
-from load_tests.chat.client import Client, Message
-from load_tests.chat.prompts import Prompts
-from load_tests.chat.results import Reply, Run
+from headrace.bench.http import HttpClient, Response
+from headrace.bench.loops import closed_loop
+from headrace.bench.openai import OpenAi
+from headrace.bench.prompts import Prompts
+from headrace.bench.run import Reply, Request, Session
+from load_tests.chat.results import PROMPT_WORDS, Run
 
 OUTPUT_TOKENS = 128
 LEAST_REQUESTS = 4
@@ -15,46 +18,65 @@ TURNS = 4
 TURN_OUTPUT_TOKENS = 32
 
 
-async def closed_loop(client: Client, texts: list[str], streams: int, output_tokens: int) -> Run:
-    """Each stream sends the next text as soon as its last reply has ended."""
-    waiting = iter(texts)
-    replies: list[Reply] = []
-
-    async def stream() -> None:
-        for text in waiting:
-            _, reply = await client.chat([{"role": "user", "content": text}], output_tokens)
-            replies.append(reply)
-
-    began = time.perf_counter()
-    async with asyncio.TaskGroup() as group:
-        for _ in range(streams):
-            group.create_task(stream())
-    return Run(time.perf_counter() - began, replies)
+def questions(client: OpenAi, texts: Iterable[str], output_tokens: int) -> Iterator[Session]:
+    return (client.conversation([text], output_tokens) for text in texts)
 
 
-async def warm_up(client: Client, prompts: Prompts, streams: int) -> None:
+async def ask_all(client: OpenAi, texts: Iterable[str], streams: int, output_tokens: int) -> Run:
+    await closed_loop(questions(client, texts, output_tokens), streams, run=(run := Run()))
+    return run.checked(output_tokens)
+
+
+async def post_all(
+    http: HttpClient, path: str, bodies: Sequence[bytes], at_once: int
+) -> list[Response]:
+    """For a load whose answers are needed whole. They are in the order of the bodies."""
+    responses = {}
+
+    def session(place: int) -> Session:
+        async def request() -> Reply:
+            sent_at = time.perf_counter()
+            responses[place] = await http.fetch(path, bodies[place])
+            return Reply(sent_at, responses[place].ended_at - sent_at)
+
+        return [request]
+
+    await closed_loop(map(session, range(len(bodies))), at_once, run=(run := Run()))
+    run.checked()
+    return [responses[place] for place in range(len(bodies))]
+
+
+async def warm_up(client: OpenAi, prompts: Prompts, streams: int) -> None:
     """A full prompt, then every stream at once on a few words, so that no first use is timed."""
-    await closed_loop(client, [prompts.text("warm-up")], 1, 16)
-    openings = [prompts.text("warm-up", stream)[:20] for stream in range(streams)]
-    await closed_loop(client, openings, streams, 8)
+    await ask_all(client, [prompts.text("warm-up", words=PROMPT_WORDS)], 1, 16)
+    openings = [prompts.text("warm-up", stream, words=3) for stream in range(streams)]
+    await ask_all(client, openings, streams, 8)
 
 
-async def new_prompts(client: Client, prompts: Prompts, streams: int, waves: int, run: int) -> Run:
-    requests = max(streams * waves, LEAST_REQUESTS)
-    texts = [prompts.text(streams, run, request) for request in range(requests)]
-    return await closed_loop(client, texts, streams, OUTPUT_TOKENS)
+async def new_prompts(client: OpenAi, prompts: Prompts, streams: int, waves: int, run: int) -> Run:
+    requests = range(max(streams * waves, LEAST_REQUESTS))
+    texts = [prompts.text(streams, run, request, words=PROMPT_WORDS) for request in requests]
+    return await ask_all(client, texts, streams, OUTPUT_TOKENS)
 
 
-async def later_turns(client: Client, prompts: Prompts, run: int) -> Run:
-    """Chats take turns, one request at a time, and each sends its whole history again."""
-    histories: list[list[Message]] = [[] for _ in range(CHATS)]
-    replies: list[Reply] = []
-    began = time.perf_counter()
-    for turn in range(TURNS):
-        for chat, history in enumerate(histories):
-            history.append({"role": "user", "content": prompts.text("chat", run, chat, turn)})
-            text, reply = await client.chat(history, TURN_OUTPUT_TOKENS)
-            history.append({"role": "assistant", "content": text})
-            if turn:
-                replies.append(reply)
-    return Run(time.perf_counter() - began, replies)
+async def later_turns(client: OpenAi, prompts: Prompts, run: int) -> Run:
+    """Chats take turns, one request at a time."""
+
+    def texts(chat: int) -> list[str]:
+        return [prompts.text("chat", run, chat, turn, words=PROMPT_WORDS) for turn in range(TURNS)]
+
+    chats = [client.conversation(texts(chat), TURN_OUTPUT_TOKENS) for chat in range(CHATS)]
+    return await take_turns([chats] * TURNS, 1, TURN_OUTPUT_TOKENS)
+
+
+async def take_turns(
+    orders: Sequence[Sequence[Iterator[Request]]], at_once: int, output_tokens: int
+) -> Run:
+    """`orders` has the chats for each turn. The first turn's replies are left out."""
+    whole = Run()
+    for turn, chats in enumerate(orders):
+        await closed_loop(([next(chat)] for chat in chats), at_once, run=(run := Run()))
+        run.checked(output_tokens)
+        whole.wall_s += run.wall_s
+        whole.replies += run.replies if turn else []
+    return whole

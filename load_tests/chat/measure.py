@@ -8,7 +8,6 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from load_tests.chat import loads
-from load_tests.chat.client import Client
 from load_tests.chat.process import foreign_cpu_s, spawn
 from load_tests.chat.results import Leg, Run
 from load_tests.chat.servers import Server, Setup
@@ -45,7 +44,7 @@ async def measure(
         async with process.watching_memory():
             ready_s = await process.seconds_to_ready(launch.ready_path)
             say(f"  ready in {ready_s:.1f} s")
-            client = await Client.of_only_model(process.port)
+            client = await process.openai()
             await loads.warm_up(client, model.prompts, max(effort.streams))
         leg = Leg(
             server.name,

@@ -1,5 +1,6 @@
 """A model under test, on this machine's disk."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import msgspec
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
-from load_tests.chat.prompts import Prompts
+from headrace.bench.prompts import Prompts
 from load_tests.chat.results import BenchmarkError, Shape
 
 SHORT_NAMES = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M")}
@@ -33,4 +34,10 @@ def fetch_model(source: str) -> Model:
         tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text())
     except (OSError, ValueError) as error:
         raise BenchmarkError(f"cannot use the model {source}: {error}") from error
-    return Model(Path(source).name, folder, shape, Prompts.from_vocabulary(tokenizer))
+    return Model(Path(source).name, folder, shape, Prompts(whole_words(tokenizer)))
+
+
+def whole_words(tokenizer: Tokenizer) -> list[str]:
+    """Of one token each, so that all prompts cost about the same."""
+    pieces = tokenizer.decode_batch([[token] for token in range(tokenizer.get_vocab_size())])
+    return [piece[1:] for piece in pieces if re.fullmatch(" [a-z]{4,10}", piece)]

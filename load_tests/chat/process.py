@@ -12,7 +12,9 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 import psutil
 
-from load_tests.chat.client import HOST, fetch
+from headrace.bench.openai import OpenAi, model_names
+from headrace.bench.run import FailedRequestError
+from load_tests.chat.local import HOST, client_at, fetch
 from load_tests.chat.machine import allowed_cores
 from load_tests.chat.results import BenchmarkError
 from load_tests.chat.servers import NO_TELEMETRY, Launch
@@ -26,6 +28,7 @@ class ServerProcess:
     def __init__(self, command: list[str], process: psutil.Popen, ports: list[int]) -> None:
         self.command, self.ports = command, ports
         self.port, self.pid = ports[0], process.pid
+        self.http = client_at(self.port)
         self.peak_memory_bytes = 0
         self._spawned_at = time.perf_counter()
         self._root = process
@@ -41,6 +44,10 @@ class ServerProcess:
                 return time.perf_counter() - self._spawned_at
             await asyncio.sleep(min(0.2, 0.01 + waited_s / 100))
         raise BenchmarkError(f"it was not ready in {START_TIMEOUT_S} s")
+
+    async def openai(self) -> OpenAi:
+        """For its first model."""
+        return OpenAi(self.http, (await model_names(self.http))[0])
 
     def sample_memory(self) -> None:
         """PSS counts a page that the processes share once."""
@@ -137,8 +144,9 @@ def spawn(launch: Launch, extra_arguments: Sequence[str]) -> Iterator[ServerProc
         )
         server = ServerProcess(command, process, ports)
         try:
-            yield server
-        except* BenchmarkError as errors:
+            with server.http:
+                yield server
+        except* (BenchmarkError, FailedRequestError) as errors:
             log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
             raise BenchmarkError(
                 f"{launch.program.name} failed: {errors.exceptions[0]}\n"

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
+
+from headrace.bench import run as bench
 
 Width = Literal["bf16", "int8"]
 Dtype = Literal["bfloat16", "float32"]
 
 DISTURBING_CORES = 0.1
+PROMPT_WORDS = 100
 
 
 class BenchmarkError(Exception):
@@ -50,27 +53,7 @@ class Shape(msgspec.Struct, frozen=True):
     tie_word_embeddings: bool = False
 
 
-class Reply(msgspec.Struct, frozen=True):
-    first_token_s: float
-    total_s: float
-    prompt_tokens: int
-    cached_tokens: int | None
-    output_tokens: int
-    text_events: int = 0
-    pauses_s: tuple[float, ...] = ()
-    """Between the parts of the response, once its text has begun."""
-
-    worker: str | None = None
-    """Where the first token came from, if the server says."""
-
-    @property
-    def longest_pause_s(self) -> float:
-        return max(self.pauses_s, default=0)
-
-
-class Run(msgspec.Struct, frozen=True):
-    wall_s: float
-    replies: list[Reply]
+class Run(bench.Run):
     foreign_cpu_s: float = 0
     """Time that the cores gave to neither the server nor the client."""
 
@@ -81,6 +64,17 @@ class Run(msgspec.Struct, frozen=True):
     @property
     def output_tokens_s(self) -> float:
         return sum(reply.output_tokens for reply in self.replies) / self.wall_s
+
+    def checked(self, output_tokens: int | None = None) -> Self:
+        """Servers can be compared only if each has done all the work."""
+        for failure in self.failures:
+            raise BenchmarkError(f"a request failed with {failure.cause}: {failure.message}")
+        for reply in self.replies if output_tokens else ():
+            if not reply.is_counted:
+                raise BenchmarkError("a reply came without usage")
+            if reply.output_tokens != output_tokens:
+                raise BenchmarkError(f"asked for {output_tokens} tokens, got {reply.output_tokens}")
+        return self
 
 
 class Leg(msgspec.Struct):

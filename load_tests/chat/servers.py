@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
-from load_tests.chat.client import HOST
+from load_tests.chat.local import HOST
 from load_tests.chat.machine import allowed_cores
 from load_tests.chat.model import Model
 from load_tests.chat.results import BenchmarkError, Dtype, Width

@@ -1,14 +1,14 @@
 """Long chats, whose caches fit two workers together and neither alone."""
 
-import asyncio
 import random
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from load_tests.chat.client import Client, Message
-from load_tests.chat.prompts import Prompts
-from load_tests.chat.results import Reply, Run
+from headrace.bench.openai import OpenAi
+from headrace.bench.prompts import Prompts
+from headrace.bench.run import Request
+from load_tests.chat.loads import take_turns
+from load_tests.chat.results import Run
 
 TURNS = 4
 AT_ONCE = 2
@@ -36,30 +36,18 @@ class Chats:
             random.Random(f"{run} {turn}").shuffle(order)
         return order
 
-    async def play(self, clients: Sequence[Client], prompts: Prompts, label: str, run: int) -> Run:
+    async def play(self, clients: Sequence[OpenAi], prompts: Prompts, label: str, run: int) -> Run:
         """Chat n talks to client n, counted round. The result has only the later turns.
 
         The order depends on `run` alone. The words depend on `label` too, so that what an earlier
         play has left in a cache is of no use.
         """
-        histories: list[list[Message]] = [[] for _ in range(self.count)]
-        replies: list[Reply] = []
 
-        async def speak(turn: int, waiting: Iterator[int]) -> None:
-            for chat in waiting:
-                words = LATER_WORDS if turn else self.opening_words
-                content = prompts.text(label, run, chat, turn, words=words)
-                histories[chat].append({"role": "user", "content": content})
-                client = clients[chat % len(clients)]
-                text, reply = await client.chat(histories[chat], OUTPUT_TOKENS)
-                histories[chat].append({"role": "assistant", "content": text})
-                if turn:
-                    replies.append(reply)
+        def conversation(chat: int) -> Iterator[Request]:
+            sizes = [self.opening_words, *[LATER_WORDS] * (TURNS - 1)]
+            texts = [prompts.text(label, run, chat, n, words=size) for n, size in enumerate(sizes)]
+            return clients[chat % len(clients)].conversation(texts, OUTPUT_TOKENS)
 
-        began = time.perf_counter()
-        for turn in range(TURNS):
-            waiting = iter(self.order(turn, run))
-            async with asyncio.TaskGroup() as group:
-                for _ in range(AT_ONCE):
-                    group.create_task(speak(turn, waiting))
-        return Run(time.perf_counter() - began, replies)
+        chats = list(map(conversation, range(self.count)))
+        orders = [[chats[chat] for chat in self.order(turn, run)] for turn in range(TURNS)]
+        return await take_turns(orders, AT_ONCE, OUTPUT_TOKENS)

@@ -5,15 +5,18 @@ import itertools
 import random
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
 
-from load_tests.chat.client import Client, fetch
+from headrace.bench.loops import closed_loop
+from headrace.bench.openai import OpenAi
+from headrace.bench.run import Reply, Session
+from load_tests.chat.local import fetch
 from load_tests.chat.model import Model
 from load_tests.chat.process import ServerProcess
-from load_tests.chat.results import BenchmarkError
+from load_tests.chat.results import BenchmarkError, Run
 from load_tests.chat.servers import Setup
 from load_tests.fleet.engine import Engine, running
 from load_tests.fleet.ledger import Answer, Kill, Ledger
@@ -52,13 +55,23 @@ class _Fleet:
         response = await fetch(self.server.port, path, key=self.admin_key)
         return msgspec.json.decode(response.body, type=_Workers).workers
 
-    async def ask(self, question: int) -> Answer:
-        message = {"role": "user", "content": f"Explain in detail how {SUBJECTS[question]} works."}
-        sent_at = time.perf_counter()
-        # Lengths differ, so that a kill finds each stream at another stage.
-        client, output_tokens = Client(self.server.port, _SERVED_NAME), 24 + 2 * question
-        text, reply = await client.chat([message], output_tokens)
-        return Answer(question, text, sent_at, reply)
+    async def ask(self, questions: Iterable[int], streams: int, answers: list[Answer]) -> Run:
+        client = OpenAi(self.server.http, _SERVED_NAME)
+
+        def session(question: int) -> Session:
+            content = f"Explain in detail how {SUBJECTS[question]} works."
+            # Lengths differ, so that a kill finds each stream at another stage.
+            ask = client.chat([{"role": "user", "content": content}], 24 + 2 * question)
+
+            async def request() -> Reply:
+                reply = await ask()
+                answers.append(Answer(question, reply))
+                return reply
+
+            return [request]
+
+        await closed_loop(map(session, questions), streams, run=(run := Run()))
+        return run
 
 
 async def measure_kills(engine: Engine, model: Model, kills: int, streams: int) -> Ledger:
@@ -66,38 +79,17 @@ async def measure_kills(engine: Engine, model: Model, kills: int, streams: int) 
     flags = ("--admin-key", key, "--served-model-name", _SERVED_NAME)
     async with running([engine.fleet(Setup(model, "bf16", streams), "kv")], flags) as [server]:
         fleet = _Fleet(server, key)
-        ledger = Ledger(await _answer_undisturbed(fleet, streams))
+        undisturbed: list[Answer] = []
+        (await fleet.ask(range(len(SUBJECTS)), streams, undisturbed)).checked()
+        ledger = Ledger({answer.question: answer for answer in undisturbed})
         questions = itertools.cycle(range(len(SUBJECTS)))
         async with asyncio.TaskGroup() as group:
             killing = group.create_task(_kill_in_turn(fleet, ledger, kills))
             until_done = itertools.takewhile(lambda _: not killing.done(), questions)
-            for _ in range(streams):
-                group.create_task(_keep_asking(fleet, ledger, until_done))
+            run = await fleet.ask(until_done, streams, ledger.answers)
+        ledger.failures = [f"{each.cause}: {each.message}" for each in run.failures]
         ledger.moves = await counter(server, "headrace_streams_moved_total")
     return ledger
-
-
-async def _answer_undisturbed(fleet: _Fleet, streams: int) -> dict[int, Answer]:
-    answers = {}
-    questions = iter(range(len(SUBJECTS)))
-
-    async def stream() -> None:
-        for question in questions:
-            answers[question] = await fleet.ask(question)
-
-    async with asyncio.TaskGroup() as group:
-        for _ in range(streams):
-            group.create_task(stream())
-    return answers
-
-
-async def _keep_asking(fleet: _Fleet, ledger: Ledger, questions: Iterator[int]) -> None:
-    for question in questions:
-        try:
-            ledger.answers.append(await fleet.ask(question))
-        except BenchmarkError as error:
-            ledger.failures.append(str(error))
-            await asyncio.sleep(_POLL_S)
 
 
 async def _kill_in_turn(fleet: _Fleet, ledger: Ledger, kills: int) -> None:

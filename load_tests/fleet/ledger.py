@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from statistics import median
 
-from load_tests.chat.results import Reply
+from headrace.bench.run import Reply
 from load_tests.fleet.tables import table, verdict
 
 
@@ -16,14 +16,13 @@ class Kill:
 @dataclass(frozen=True)
 class Answer:
     question: int
-    text: str
-    sent_at: float
     reply: Reply
 
     def was_cut_by(self, kill: Kill) -> bool:
         """As far as a client can tell: it knows only which worker began the answer."""
-        is_midway = self.reply.first_token_s < kill.at - self.sent_at < self.reply.total_s
-        return is_midway and kill.worker == self.reply.worker
+        reply = self.reply
+        is_midway = reply.first_token_s < kill.at - reply.sent_at < reply.total_s
+        return is_midway and kill.worker == reply.worker
 
 
 @dataclass
@@ -39,7 +38,8 @@ class Ledger:
 
     @property
     def differing(self) -> list[Answer]:
-        return [each for each in self.answers if each.text != self.undisturbed[each.question].text]
+        texts = {question: each.reply.text for question, each in self.undisturbed.items()}
+        return [each for each in self.answers if each.reply.text != texts[each.question]]
 
     @property
     def cut(self) -> list[Answer]:
@@ -62,5 +62,5 @@ class Ledger:
 
 
 def _pauses(answers: list[Answer]) -> str:
-    pauses_ms = [1000 * answer.reply.longest_pause_s for answer in answers]
+    pauses_ms = [1000 * max(answer.reply.pauses_s, default=0) for answer in answers]
     return f"median {median(pauses_ms):,.0f}, worst {max(pauses_ms):,.0f}" if answers else ""

@@ -6,7 +6,6 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from load_tests.chat.client import Client
 from load_tests.chat.loads import new_prompts, warm_up
 from load_tests.chat.model import Model
 from load_tests.chat.process import foreign_cpu_s
@@ -66,7 +65,7 @@ async def measure_overhead(
     async with running(launches, engine.flags) as servers:
         sides = []
         for name, server in zip(SERVERS, servers, strict=True):
-            client = await Client.of_only_model(server.port)
+            client = await server.openai()
             await warm_up(client, model.prompts, setup.max_streams)
             sides.append((name, server, client))
         for number in range(runs):

@@ -7,11 +7,12 @@ from statistics import fmean, median
 
 from msgspec.structs import replace
 
-from load_tests.chat.client import Client
+from headrace.bench.openai import OpenAi
+from headrace.bench.run import Reply
 from load_tests.chat.loads import warm_up
 from load_tests.chat.model import Model
 from load_tests.chat.process import ServerProcess, foreign_cpu_s
-from load_tests.chat.results import BenchmarkError, Reply, Run
+from load_tests.chat.results import BenchmarkError, Run
 from load_tests.chat.servers import Setup, Vllm
 from load_tests.fleet import vllm_router
 from load_tests.fleet.chats import AT_ONCE, Chats
@@ -87,7 +88,7 @@ async def measure_routing(
     separate_servers = engine.separate_servers(setup)
     result = Routing()
 
-    async def play(policy: str, clients: list[Client], servers: list[ServerProcess]) -> None:
+    async def play(policy: str, clients: list[OpenAi], servers: list[ServerProcess]) -> None:
         for number in range(runs):
             foreign_s = foreign_cpu_s(*servers)
             run = await chats.play(clients, model.prompts, policy, number)
@@ -98,10 +99,10 @@ async def measure_routing(
                 f"{_cached_share(run.replies):.0%} cached ({run.wall_s:.0f} s)"
             )
 
-    async def play_through_peer(policy: str, client: Client, servers: list[ServerProcess]) -> None:
+    async def play_through_peer(policy: str, client: OpenAi, servers: list[ServerProcess]) -> None:
         assert router_program is not None
         async with running([vllm_router.launch(router_program, servers)]) as [front]:
-            await play(policy, [Client(front.port, client.model)], [front, *servers])
+            await play(policy, [OpenAi(front.http, client.model)], [front, *servers])
             result.blind_decisions[policy] = await vllm_router.blind_decisions(front)
 
     for router in ("round-robin", "kv"):
@@ -122,8 +123,8 @@ async def measure_routing(
     return result
 
 
-async def _warmed_up(servers: Sequence[ServerProcess], model: Model) -> list[Client]:
-    clients = [await Client.of_only_model(server.port) for server in servers]
+async def _warmed_up(servers: Sequence[ServerProcess], model: Model) -> list[OpenAi]:
+    clients = [await server.openai() for server in servers]
     for client in clients:
         await warm_up(client, model.prompts, AT_ONCE * WORKERS)
     return clients

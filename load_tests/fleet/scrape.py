@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from load_tests.chat.client import fetch
+from load_tests.chat.local import fetch
 from load_tests.chat.process import ServerProcess
 
 

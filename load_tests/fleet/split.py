@@ -3,13 +3,16 @@
 import asyncio
 import itertools
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from load_tests.chat.client import Client
-from load_tests.chat.loads import closed_loop
+from headrace.bench.loops import closed_loop, open_loop
+from headrace.bench.openai import OpenAi
+from headrace.bench.prompts import Prompts
+from headrace.bench.run import Reply
+from load_tests.chat.loads import ask_all, questions
 from load_tests.chat.model import Model
-from load_tests.chat.prompts import Prompts
-from load_tests.chat.results import BenchmarkError, Reply
+from load_tests.chat.results import BenchmarkError, Run
 from load_tests.chat.servers import Setup
 from load_tests.fleet.engine import WORKERS, Engine, running
 from load_tests.fleet.scrape import counter
@@ -77,12 +80,12 @@ async def measure_split(engine: Engine, model: Model, arrivals: Arrivals, runs: 
     result = Split({name: Measured() for name in LAYOUTS})
     async with running([engine.headrace(setup, *flags) for flags in LAYOUTS.values()]) as servers:
         by_layout = dict(zip(LAYOUTS, servers, strict=True))
-        clients = {name: await Client.of_only_model(by_layout[name].port) for name in LAYOUTS}
+        clients = {name: await by_layout[name].openai() for name in LAYOUTS}
         warming = [
             model.prompts.text("warm", each, words=arrivals.words) for each in range(WORKERS)
         ]
         for client in clients.values():
-            await closed_loop(client, warming, WORKERS, 4)
+            await ask_all(client, warming, WORKERS, 4)
         for run in range(runs):
             for name in reversed(LAYOUTS) if run % 2 else LAYOUTS:
                 await _run(clients[name], model.prompts, arrivals, run, result.layouts[name])
@@ -94,22 +97,18 @@ async def measure_split(engine: Engine, model: Model, arrivals: Arrivals, runs: 
 
 
 async def _run(
-    client: Client, prompts: Prompts, arrivals: Arrivals, run: int, into: Measured
+    client: OpenAi, prompts: Prompts, arrivals: Arrivals, run: int, into: Measured
 ) -> None:
-    async def ask(*place: object, words: int, tokens: int) -> Reply:
-        text = prompts.text(run, *place, words=words)
-        return (await client.chat([{"role": "user", "content": text}], tokens))[1]
+    def texts(kind: str, words: int) -> Iterator[str]:
+        return (prompts.text(run, kind, number, words=words) for number in itertools.count())
 
-    async def long(number: int) -> None:
-        await asyncio.sleep((number + 0.25) * arrivals.interval_s)
-        into.long.append(await ask(number, words=arrivals.words, tokens=_LONG_ANSWER_TOKENS))
-
-    async def steady(stream: int) -> None:
-        for turn in itertools.takewhile(lambda _: not arriving.done(), itertools.count()):
-            into.steady.append(await ask(stream, turn, words=_STEADY_WORDS, tokens=_STEADY_TOKENS))
-
-    clock = asyncio.get_running_loop().time
-    began = clock()
-    arriving = asyncio.gather(*map(long, range(arrivals.long_prompts)))
-    await asyncio.gather(arriving, *map(steady, range(arrivals.streams)))
-    into.wall_s += clock() - began
+    long, steady = Run(), Run()
+    times_s = [(number + 0.25) * arrivals.interval_s for number in range(arrivals.long_prompts)]
+    long_ones = questions(client, texts("long", arrivals.words), _LONG_ANSWER_TOKENS)
+    arriving = asyncio.create_task(open_loop(long_ones, times_s, run=long))
+    meanwhile = itertools.takewhile(lambda _: not arriving.done(), texts("steady", _STEADY_WORDS))
+    await closed_loop(questions(client, meanwhile, _STEADY_TOKENS), arrivals.streams, run=steady)
+    await arriving
+    into.long += long.checked(_LONG_ANSWER_TOKENS).replies
+    into.steady += steady.checked(_STEADY_TOKENS).replies
+    into.wall_s += steady.wall_s

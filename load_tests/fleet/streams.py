@@ -1,11 +1,9 @@
 """Open streams and the cost of a token, in the real server over a simulated engine."""
 
-import asyncio
 import resource
 import shlex
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,10 +11,11 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from load_tests.chat.client import Client
+from headrace.bench.loops import open_loop
+from load_tests.chat.loads import questions
 from load_tests.chat.model import Model
 from load_tests.chat.process import foreign_cpu_s
-from load_tests.chat.results import BenchmarkError, Reply, Run
+from load_tests.chat.results import BenchmarkError, Run
 from load_tests.chat.servers import Setup, headrace_serve
 from load_tests.fleet import simulated_engine
 from load_tests.fleet.engine import running
@@ -37,7 +36,7 @@ class Streams:
 
     def render(self) -> str:
         tokens = sum(reply.output_tokens for reply in self.run.replies)
-        events = sum(reply.text_events for reply in self.run.replies)
+        events = sum(1 + len(reply.pauses_s) for reply in self.run.replies)
         rows = [
             _against("streams open at once", self.most_open, OPEN_GOAL),
             _against("tokens per CPU second", tokens / self.server_cpu_s, TOKENS_PER_CPU_S_GOAL),
@@ -59,39 +58,27 @@ async def measure_streams(model: Model, streams: int, output_tokens: int, step_s
     if output_tokens > simulated_engine.MAX_OUTPUT_TOKENS:
         raise BenchmarkError(f"a stream has at most {simulated_engine.MAX_OUTPUT_TOKENS} tokens")
     _allow_descriptors(streams + _SPARE_DESCRIPTORS)
-    expected = _simulated_text(model, output_tokens)
-    replies: list[Reply] = []
-    spans: list[tuple[float, float]] = []
-
-    async def stream(client: Client, number: int) -> None:
-        await asyncio.sleep(number / _OPENED_PER_S)
-        question = {"role": "user", "content": model.prompts.text(number, words=10)}
-        sent_at = time.perf_counter()
-        text, reply = await client.chat([question], output_tokens)
-        if text != expected:
-            raise BenchmarkError(f"stream {number} is not the text that the engine sent")
-        replies.append(reply)
-        spans.append((sent_at + reply.first_token_s, sent_at + reply.total_s))
-
+    texts = (model.prompts.text(number, words=10) for number in range(streams))
+    arrivals_s = (number / _OPENED_PER_S for number in range(streams))
     with tempfile.TemporaryDirectory() as folder:
         flags: list[object] = [
-            *("--engine-python", f"embedded={_stand_in_interpreter(Path(folder), step_s)}"),
+            *("--engine-python", f"embedded={stand_in_interpreter(Path(folder), step_s)}"),
             *("--max-queue-size", streams),
         ]
         async with running([headrace_serve(Setup(model, "bf16", streams), flags)]) as [server]:
-            client = await Client.of_only_model(server.port)
-            began = time.perf_counter()
+            sessions = questions(await server.openai(), texts, output_tokens)
             cpu_s, foreign_s = server.cpu_s(with_children=False), foreign_cpu_s(server)
-            async with asyncio.TaskGroup() as group:
-                for number in range(streams):
-                    group.create_task(stream(client, number))
+            await open_loop(sessions, arrivals_s, run=(run := Run()))
             cpu_s = server.cpu_s(with_children=False) - cpu_s
-            wall_s = max(end for _, end in spans) - began
-            run = Run(wall_s, replies, foreign_cpu_s(server) - foreign_s)
-            return Streams(run, most_at_once(spans), cpu_s)
+            run.foreign_cpu_s = foreign_cpu_s(server) - foreign_s
+            replies = run.checked(output_tokens).replies
+    if {reply.text for reply in replies} != {_simulated_text(model, output_tokens)}:
+        raise BenchmarkError("a stream is not the text that the engine sent")
+    spans = [(each.sent_at + each.first_token_s, each.sent_at + each.total_s) for each in replies]
+    return Streams(run, most_at_once(spans), cpu_s)
 
 
-def _stand_in_interpreter(folder: Path, step_s: float) -> Path:
+def stand_in_interpreter(folder: Path, step_s: float) -> Path:
     """Whatever module the server asks it to run, it runs the simulated engine."""
     command = shlex.join([sys.executable, "-P", simulated_engine.__file__, str(step_s)])
     script = folder / "simulated-engine"

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from load_tests.chat.client import Client
 from load_tests.chat.loads import new_prompts, warm_up
 from load_tests.chat.model import Model
 from load_tests.chat.process import foreign_cpu_s
@@ -52,7 +51,7 @@ async def measure_unshared(engine: Engine, model: Model, streams: int, runs: int
     async with running([engine.fleet(setup, router) for router in ROUTERS]) as servers:
         clients = {}
         for router, server in zip(ROUTERS, servers, strict=True):
-            clients[router] = await Client.of_only_model(server.port)
+            clients[router] = await server.openai()
             await warm_up(clients[router], model.prompts, streams)
         for number in range(runs):
             # A machine drifts by more than the allowance, so the routers take turns to go first.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from load_tests.chat.client import HOST
+from load_tests.chat.local import HOST
 from load_tests.chat.process import ServerProcess
 from load_tests.chat.servers import Launch
 from load_tests.fleet.scrape import counter

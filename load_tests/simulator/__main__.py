@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from headrace.core.errors import OperatorError
 from headrace.fleet.settings import ROUTERS
 from headrace_engines.contract.launch import StartError
 from headrace_engines.embedded.native import NotTunedError
@@ -17,7 +18,7 @@ from load_tests.simulator import calibration, report
 from load_tests.simulator.experiment import Figures, Setup, simulate
 from load_tests.simulator.plot import plot
 from load_tests.simulator.step_cost import STORED_FIT, Fit
-from load_tests.simulator.trace import SimulationError, read_trace
+from load_tests.simulator.trace import read_trace
 from load_tests.simulator.worker import Capacity
 
 
@@ -127,7 +128,7 @@ def main() -> None:
     options = parse_options()
     try:
         options.command(options)
-    except (SimulationError, BenchmarkError, StartError, NotTunedError, OSError) as error:
+    except (OperatorError, BenchmarkError, StartError, NotTunedError, OSError) as error:
         sys.exit(f"error: {error}")
     except msgspec.DecodeError as error:
         sys.exit(f"error: not a file that the simulator wrote: {error}")

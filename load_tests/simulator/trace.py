@@ -1,38 +1,24 @@
-"""Reads a trace in Mooncake's format, and shrinks it to the size of the fitted model.
+"""Shrinks a trace in Mooncake's format to the size of the fitted model.
 
 Each 512-token block of the trace becomes one 16-token KV block, and answers shrink alike. What
 requests share is untouched, and prompts come near the lengths that were really timed.
 """
 
-import gzip
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
-
+from headrace.bench import trace as recorded
+from headrace.core.errors import OperatorError
 from headrace_engines.contract.engine_pb2 import Sampling, Submit
 from headrace_engines.embedded.runner import BLOCK_SIZE
 
-TRACE_BLOCK_TOKENS = 512
-SHRINK = TRACE_BLOCK_TOKENS // BLOCK_SIZE
+SHRINK = recorded.BLOCK_TOKENS // BLOCK_SIZE
 # A block's id is spelled as two tokens below this, so that a real model can run the prompt too.
 VOCAB_SIZE = 32768
 
 
-class SimulationError(Exception):
+class SimulationError(OperatorError):
     """The input is at fault."""
-
-
-class _Line(msgspec.Struct):
-    timestamp: float
-    input_length: Annotated[int, msgspec.Meta(gt=0)]
-    output_length: Annotated[int, msgspec.Meta(ge=0)]
-    hash_ids: tuple[Annotated[int, msgspec.Meta(ge=0, lt=VOCAB_SIZE**2)], ...]
-
-    def __post_init__(self) -> None:
-        if len(self.hash_ids) * TRACE_BLOCK_TOKENS < self.input_length:
-            raise ValueError(f"hash_ids needs one id for every {TRACE_BLOCK_TOKENS} tokens")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,14 +43,11 @@ class Request:
 
 
 def read_trace(path: Path) -> list[Request]:
-    try:
-        text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        lines = msgspec.json.Decoder(_Line).decode_lines(text)
-    except (OSError, EOFError, msgspec.DecodeError) as error:
-        raise SimulationError(f"cannot read the trace {path}: {error}") from error
-    if not lines:
-        raise SimulationError(f"the trace {path} is empty")
-    lines.sort(key=lambda line: line.timestamp)
+    lines = recorded.read_trace(path)
+    if not all(line.hash_ids and min(line.hash_ids) >= 0 for line in lines):
+        raise SimulationError(f"every line of {path} needs hash_ids, and none may be negative")
+    if max(max(line.hash_ids) for line in lines) >= VOCAB_SIZE**2:
+        raise SimulationError(f"the hash_ids of {path} must be below {VOCAB_SIZE**2}")
     return [
         Request(
             arrival_s=(line.timestamp - lines[0].timestamp) / 1000,

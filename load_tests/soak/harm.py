@@ -11,7 +11,7 @@ from functools import partial
 import psutil
 
 from headrace.access.key_file import remove_key
-from load_tests.chat.client import fetch
+from load_tests.chat.local import fetch
 from load_tests.chat.results import BenchmarkError
 from load_tests.soak.ledger import Ledger, Outage
 from load_tests.soak.models import CHAIN, CHAT, DOUBLE, TALLY, add_version, twin

@@ -12,7 +12,7 @@ from random import Random
 import grpc
 import psutil
 
-from load_tests.chat.client import HOST
+from load_tests.chat.local import HOST
 from load_tests.soak.harm import Harm
 from load_tests.soak.holdings import Census, Memory, leaks, take_census
 from load_tests.soak.ledger import Ledger

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from headrace.access.key_file import add_key, digest_of
-from load_tests.chat.client import fetch
+from load_tests.chat.local import fetch
 from load_tests.chat.process import ServerProcess
 from load_tests.chat.results import BenchmarkError
 from load_tests.fleet.scrape import counter

@@ -10,7 +10,7 @@ from typing import Literal
 
 import httptools
 
-from load_tests.chat.client import HOST
+from load_tests.chat.local import HOST
 from load_tests.soak.ledger import BrokenPromiseError, Entry
 
 Stage = Literal["in its request", "waiting", "in its answer"]

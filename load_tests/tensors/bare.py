@@ -1,7 +1,7 @@
 """python -m load_tests.tensors.bare: a served model beside a bare loop over its framework."""
 
 import argparse
-import os
+import itertools
 import tempfile
 import time
 from collections.abc import Callable
@@ -12,18 +12,23 @@ from statistics import median
 import numpy as np
 import onnxruntime as ort
 import torch
+import uvloop
 from transformers import AutoModelForImageClassification
 
+from headrace.bench.connections import Endpoint
+from headrace.bench.loops import closed_loop
+from headrace.bench.subject import v2_client
 from load_tests.chat.machine import allowed_cores
+from load_tests.chat.process import ServerProcess
+from load_tests.chat.results import Run
 from load_tests.tensors.models import IMAGE, MODELS, Model
-from load_tests.tensors.perf_analyzer import PerfAnalyzer
 from load_tests.tensors.report import table
-from load_tests.tensors.results import Load
-from load_tests.tensors.servers import headrace
+from load_tests.tensors.servers import address, headrace, rows_and_batches
 from load_tests.terminal import positive, print_outcome, say
 
 GOAL = 0.9
 WARM_UP_CALLS = 3
+WARM_UP_S = 0.5
 
 
 class TracedResNet(Model):
@@ -61,27 +66,36 @@ def calls_s(call: Callable[[], object], seconds: float) -> float:
     return calls / took_s
 
 
+async def served(server: ServerProcess, model: Model, seconds: float) -> tuple[float, float]:
+    """Rows a second, and in a batch. Two batches are in flight, so that a full one always waits."""
+    rows_before, batches_before = rows_and_batches(server, model.name)
+    with v2_client(Endpoint.parse(f"grpc://{address(server, 'grpc')}")) as client:
+        sessions = itertools.repeat([client.infer(model.name, model.tensors)])
+        await closed_loop(sessions, 2 * model.max_batch_size, seconds, run := Run())
+    rows, batches = rows_and_batches(server, model.name)
+    mean_batch = (rows - rows_before) / (batches - batches_before)
+    return len(run.checked().replies) / run.wall_s, mean_batch
+
+
 def compare(model: Model, options: argparse.Namespace) -> dict[str, str]:
-    # Two batches' worth, so that a full one is always waiting.
-    load = Load(model.name, "grpc", 2 * model.max_batch_size)
     with tempfile.TemporaryDirectory() as folder:
         model.write(Path(folder), batching=True, has_onnx_backend=True)
         call = bare_call(model, Path(folder))
         with headrace().serving(Path(folder)) as server:
-            client = PerfAnalyzer(options.triton / "bin" / "perf_analyzer", server, model)
-            client.warm_up(load.protocol)
-            pairs = []
+            uvloop.run(served(server, model, WARM_UP_S))
+            runs = []
             for _ in range(options.runs):
                 rows_s = model.max_batch_size * calls_s(call, options.seconds)
-                pairs.append((rows_s, client.measure(load, options.seconds)))
-                say(f"{model.name}: bare {pairs[-1][0]:.1f}, served {pairs[-1][1].requests_s:.1f}")
-    shares = [served.requests_s / alone for alone, served in pairs]
+                runs.append((rows_s, *uvloop.run(served(server, model, options.seconds))))
+                say(f"{model.name}: bare {runs[-1][0]:.1f}, served {runs[-1][1]:.1f}")
+    bare_rates, served_rates, batches = zip(*runs, strict=True)
+    shares = [served_rate / bare_rate for bare_rate, served_rate, _ in runs]
     return {
         "model": model.name,
         "batch": str(model.max_batch_size),
-        "mean served batch": f"{median(served.mean_batch for _, served in pairs):.1f}",
-        "bare, rows/s": f"{median(alone for alone, _ in pairs):.1f}",
-        "served": f"{median(served.requests_s for _, served in pairs):.1f}",
+        "mean served batch": f"{median(batches):.1f}",
+        "bare, rows/s": f"{median(bare_rates):.1f}",
+        "served": f"{median(served_rates):.1f}",
         "share (range)": f"{median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})",
         "goal": f"{GOAL:.0%}: {'met' if median(shares) >= GOAL else '**missed**'}",
     }
@@ -89,8 +103,6 @@ def compare(model: Model, options: argparse.Namespace) -> dict[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m load_tests.tensors.bare")
-    installed = os.environ.get("TEST_TRITON")
-    parser.add_argument("--triton", type=Path, default=installed, required=not installed)
     parser.add_argument("--seconds", type=positive, default=4)
     parser.add_argument("--runs", type=positive, default=5)
     options = parser.parse_args()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 
+from headrace.core.inference import Tensor
 from load_tests.chat.machine import allowed_cores
 from load_tests.tensors.resnet import resnet18_file
 
@@ -33,6 +34,14 @@ class Model:
 
     has_steps: bool = False
     """It passes its input through three Python echoes."""
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """One request's."""
+        return [
+            Tensor(name, datatype_of(array), (1, *array.shape), array.tobytes())
+            for name, array in self.inputs.items()
+        ]
 
     def served_name(self, batching: bool) -> str:
         return self.name if batching else f"{self.name}_unbatched"

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from load_tests.chat.client import HOST
+from load_tests.chat.local import HOST
 from load_tests.chat.process import ServerProcess, spawn
 from load_tests.chat.servers import Launch
 from load_tests.tensors.results import Protocol

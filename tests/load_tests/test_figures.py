@@ -3,13 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
+from headrace.bench.run import Reply
 from load_tests.chat.figures import figures_of
 from load_tests.chat.report import render
 from load_tests.chat.results import (
     BenchmarkError,
     Leg,
     Machine,
-    Reply,
     Results,
     Run,
     Shape,
@@ -23,7 +23,7 @@ BF16 = Roofline(MACHINE, SMOLLM2_135M, "bf16")
 
 
 def run(tokens_s, first_tokens_s=(0.2,)):
-    replies = [Reply(first_s, 1.0, 130, None, 128) for first_s in first_tokens_s]
+    replies = [Reply(0, 1.0, first_s, 130, None, 128) for first_s in first_tokens_s]
     return Run(128 * len(replies) / tokens_s, replies)
 
 

@@ -47,17 +47,9 @@ def test_a_trace_shrinks_to_one_kv_block_for_each_of_its_blocks(tmp_path):
     assert len(first.as_submit().prompt_token_ids) == 34
 
 
-@pytest.mark.parametrize(
-    ("text", "reason"),
-    [
-        ("", "is empty"),
-        ('{"timestamp": 0}', "input_length"),
-        ('{"timestamp": 0, "input_length": 600, "output_length": 1, "hash_ids": [1]}', "one id"),
-    ],
-)
-def test_a_bad_trace_is_refused_with_its_reason(tmp_path, text, reason):
-    (tmp_path / "trace.jsonl").write_text(text)
-    with pytest.raises(SimulationError, match=reason):
+def test_a_trace_that_does_not_say_what_its_prompts_share_is_refused(tmp_path):
+    (tmp_path / "trace.jsonl").write_text('{"timestamp": 0, "input_length": 6, "output_length": 1}')
+    with pytest.raises(SimulationError, match="needs hash_ids"):
         read_trace(tmp_path / "trace.jsonl")
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -16,6 +17,7 @@ Point = tuple[float, float]
 _PERCENTILES = (0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 98, 99)
 _MOST_SLICES = 40
 _REPLIES_IN_A_SLICE = 8
+_LATENCIES_IN_A_SLICE = 3
 _TIMES_OF: dict[str, Callable[[Reply], float | None]] = {
     "ttft_ms": lambda reply: reply.first_token_s,
     "itl_ms": lambda reply: reply.between_tokens_s,
@@ -105,7 +107,7 @@ def _against_throughput(report: Report, name: str) -> list[Line]:
             )
             title += "" if result.concurrency else ", by rate"
             curves.setdefault(title, []).append((result.figures.requests_per_s, spread.p99))
-    return [Line(title, place, curves[title]) for place, title in enumerate(sorted(curves))]
+    return [Line(title, place, curves[title]) for place, title in enumerate(curves)]
 
 
 def _percentiles(time_of: Callable[[Reply], float | None], runs: Sequence[Run]) -> list[Point]:
@@ -131,8 +133,13 @@ def _slices(
     runs: Sequence[Run], moment_of: Callable[[Reply], float]
 ) -> list[tuple[float, float, list[Reply]]]:
     """Equal slices of the rounds, laid end to end: the middle, the width and the replies."""
-    count = min(_MOST_SLICES, 1 + sum(len(run.replies) for run in runs) // _REPLIES_IN_A_SLICE)
-    width_s, before_s = sum(run.wall_s for run in runs) / count, 0.0
+    if not (times_s := [reply.total_s for run in runs for reply in run.replies]):
+        return []
+    whole_s = sum(run.wall_s for run in runs)
+    # Narrower ones would show the beat of the batches.
+    most = min(len(times_s) / _REPLIES_IN_A_SLICE, whole_s / fmean(times_s) / _LATENCIES_IN_A_SLICE)
+    count = min(_MOST_SLICES, math.ceil(most))
+    width_s, before_s = whole_s / count, 0.0
     slices: list[list[Reply]] = [[] for _ in range(count)]
     for run in runs:
         for reply in run.replies:

@@ -3,16 +3,17 @@
 import asyncio
 import os
 import ssl
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Self, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
-from headrace.bench.run import UNREACHABLE, FailedRequestError
+from headrace.bench.run import LOST, MALFORMED, UNREACHABLE, FailedRequestError
 from headrace.core.errors import OperatorError, quoted
 
-MOST_RESPONSE_BYTES = 1 << 30
+_MOST_RESPONSE_BYTES = 1 << 30
 _CONNECT_S = 10
 _DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 8001, "grpcs": 443}
 
@@ -96,16 +97,29 @@ def tls_context(cacert: Path | None, cert: Path | None) -> ssl.SSLContext:
 class Connection(asyncio.Protocol, Generic[Answer]):
     transport: asyncio.Transport
     answer: asyncio.Future[Answer] | None = None
+    received_bytes = 0
+    received_at = 0.0
 
     def send(self, head: bytes, body: bytes) -> None:
         """Later, it calls `finish` or `fail`."""
         raise NotImplementedError
 
+    def receive(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def data_received(self, data: bytes) -> None:
+        self.received_at = time.perf_counter()
+        self.received_bytes += len(data)
+        if self.received_bytes > _MOST_RESPONSE_BYTES:
+            self.fail(MALFORMED, f"it is over {_MOST_RESPONSE_BYTES:,} bytes")
+        else:
+            self.receive(data)
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.fail("connection lost", str(exc or "the server closed it before it had answered"))
+        self.fail(LOST, str(exc or "the server closed it before it had answered"))
 
     def finish(self, answer: Answer) -> None:
         if self.answer is not None and not self.answer.done():
@@ -135,9 +149,21 @@ class Pool(Generic[Answer]):
         """If it is cancelled it hangs up, which is what stops the server."""
         while self._idle and self._idle[-1].transport.is_closing():
             self._idle.pop()
-        connection = self._idle.pop() if self._idle else await self._connect()
+        if self._idle:
+            connection = self._idle.pop()
+            try:
+                return await self._exchange_on(connection, head, body)
+            except FailedRequestError as error:
+                # A server may close an idle connection just as it is used again.
+                if error.cause != LOST or connection.received_bytes:
+                    raise
+        return await self._exchange_on(await self._connect(), head, body)
+
+    async def _exchange_on(
+        self, connection: Connection[Answer], head: bytes, body: bytes
+    ) -> Answer:
         loop = asyncio.get_running_loop()
-        connection.answer = loop.create_future()
+        connection.answer, connection.received_bytes = loop.create_future(), 0
         timer = loop.call_later(self.endpoint.timeout_s, connection.fail, *self._too_slow)
         try:
             if connection.transport.is_closing():

@@ -100,7 +100,8 @@ class Experiment:
         if load.concurrency:
             await closed_loop(sessions, load.concurrency, stage.duration_s, stage.run)
         elif load.rate and not self.trace:
-            arrivals = poisson(load.rate, (self.seed, number))
+            span_s = min(stage.duration_s, (stage.sessions or math.inf) / load.rate)
+            arrivals = poisson(load.rate, (self.seed, number), span_s)
             await open_loop(sessions, arrivals, stage.duration_s, stage.run)
         else:
             await open_loop(

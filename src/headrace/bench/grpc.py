@@ -14,8 +14,8 @@ import msgspec
 from google.protobuf.message import DecodeError, Message
 from grpc import StatusCode
 
-from headrace.bench.connections import MOST_RESPONSE_BYTES, Connection, Endpoint, Pool
-from headrace.bench.run import MALFORMED, FailedRequestError, Reply, Request
+from headrace.bench.connections import Connection, Endpoint, Pool
+from headrace.bench.run import LOST, MALFORMED, FailedRequestError, Reply, Request
 from headrace.core import http2
 from headrace.core.http2 import END_HEADERS, END_STREAM, HEAD, LARGEST, WORD, frame
 
@@ -52,7 +52,6 @@ class _GrpcConnection(Connection[_Outcome]):
         self._unsent = memoryview(b"")
         self._outcome = _Outcome()
         self._block, self._is_ending = b"", False
-        self._received_bytes = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -61,16 +60,12 @@ class _GrpcConnection(Connection[_Outcome]):
     def send(self, head: bytes, body: bytes) -> None:
         self._stream += 2
         self._stream_window, self._unsent = self._first_stream_window, memoryview(body)
-        self._outcome, self._received_bytes, self._is_ending = _Outcome(), 0, False
+        self._outcome, self._is_ending = _Outcome(), False
         self._write(frame(http2.HEADERS, END_HEADERS, self._stream, head))
 
-    def data_received(self, data: bytes) -> None:
-        self._outcome.ended_at = time.perf_counter()
-        self._received_bytes += len(data)
+    def receive(self, data: bytes) -> None:
         data, at = self._unread + data, 0
         try:
-            if self._received_bytes > MOST_RESPONSE_BYTES:
-                raise http2.ProtocolError(f"it is over {MOST_RESPONSE_BYTES} bytes")
             while len(data) - at >= HEAD.size and not self.transport.is_closing():
                 length_and_kind, flags, stream = HEAD.unpack_from(data, at)
                 length, kind = divmod(length_and_kind, 256)
@@ -119,7 +114,7 @@ class _GrpcConnection(Connection[_Outcome]):
             self._is_last_call = True
             if self.answer is None or WORD.unpack_from(payload)[0] < self._stream:
                 why = payload[8:].decode(errors="replace")
-                self.fail("connection lost", f"the server is going away. {why}")
+                self.fail(LOST, f"the server is going away. {why}")
 
     def _take_answer(self, kind: int, flags: int, payload: bytes) -> None:
         if kind == http2.DATA:
@@ -135,6 +130,7 @@ class _GrpcConnection(Connection[_Outcome]):
                 self._block = b""
         self._is_ending |= bool(flags & END_STREAM)
         if self._is_ending and not self._block:
+            self._outcome.ended_at = self.received_at
             self.finish(self._outcome)
             # A call that was refused half sent would keep its stream open.
             if self._is_last_call or self._unsent:

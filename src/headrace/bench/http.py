@@ -7,7 +7,7 @@ from typing import TypeVar
 import httptools
 import msgspec
 
-from headrace.bench.connections import MOST_RESPONSE_BYTES, Connection, Endpoint, Pool
+from headrace.bench.connections import Connection, Endpoint, Pool
 from headrace.bench.run import MALFORMED, FailedRequestError, Reply, Request
 
 _JSON = {"Content-Type": "application/json"}
@@ -38,18 +38,11 @@ class _HttpConnection(Connection[Response]):
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
         self._response = Response()
-        self._received_at = 0.0
-        self._received_bytes = 0
 
     def send(self, head: bytes, body: bytes) -> None:
-        self._received_bytes = 0
         self.transport.writelines((head, body))
 
-    def data_received(self, data: bytes) -> None:
-        self._received_at = time.perf_counter()
-        self._received_bytes += len(data)
-        if self._received_bytes > MOST_RESPONSE_BYTES:
-            return self.fail(MALFORMED, f"it is over {MOST_RESPONSE_BYTES} bytes")
+    def receive(self, data: bytes) -> None:
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
@@ -67,12 +60,12 @@ class _HttpConnection(Connection[Response]):
 
     def on_body(self, part: bytes) -> None:
         self._response.parts.append(part)
-        self._response.parts_at.append(self._received_at)
+        self._response.parts_at.append(self.received_at)
 
     def on_message_complete(self) -> None:
         response, self._response = self._response, Response()
         if response.status >= 200:
-            response.ended_at = self._received_at
+            response.ended_at = self.received_at
             self.finish(response)
             if not self._parser.should_keep_alive():
                 self.transport.close()

@@ -6,7 +6,6 @@ flight. If it is cancelled, the run that it was given holds all that had ended.
 
 import asyncio
 import contextlib
-import itertools
 import math
 import random
 import resource
@@ -19,6 +18,7 @@ from headrace.bench.run import UNREACHABLE, FailedRequestError, Failure, Run, Se
 MOST_REQUESTS = 5_000_000
 MOST_IN_FLIGHT = 20_000
 _RECONNECT_S = 0.1
+_SLACK_S = 5
 
 
 async def closed_loop(
@@ -69,7 +69,8 @@ async def open_loop(
         async with asyncio.TaskGroup() as started:
             for offset_s, session in schedule:
                 await alarm.sleep_until(run.began_at + min(offset_s, duration_s))
-                if time.perf_counter() - run.began_at >= duration_s or run.ended >= MOST_REQUESTS:
+                is_hopeless = time.perf_counter() - run.began_at > 2 * duration_s + _SLACK_S
+                if offset_s >= duration_s or is_hopeless or run.ended >= MOST_REQUESTS:
                     break
                 started.create_task(arrive(session, run.began_at + offset_s))
                 # It leaves before the next is made, and answers are read even when we are behind.
@@ -77,9 +78,14 @@ async def open_loop(
     return run
 
 
-def poisson(per_s: float, seed: object = 0) -> Iterator[float]:
-    chance = random.Random(repr(seed))
-    return itertools.accumulate(chance.expovariate(per_s) for _ in itertools.count())
+def poisson(per_s: float, seed: object = 0, span_s: float = math.inf) -> Iterator[float]:
+    """Within a span there are just as many as the rate says, so that a short run is not lucky."""
+    chance, offset_s = random.Random(repr(seed)), 0.0
+    while span_s == math.inf:
+        yield (offset_s := offset_s + chance.expovariate(per_s))
+    for left in range(max(1, round(per_s * span_s)), 0, -1):
+        # The earliest of `left` moments that are spread evenly over the rest of the span.
+        yield (offset_s := offset_s + (span_s - offset_s) * chance.betavariate(1, left))
 
 
 async def _play(

@@ -91,8 +91,6 @@ class Plan:
                     Result(place, trial.label, load.concurrency, load.rate, trial.settings, figures)
                 )
                 runs.append(trial.runs)
-            elif is_complete and trial.runs:
-                experiment.notes.append(f"At {trial.label}, no request was due in the run's time.")
         report = Report(
             seed=experiment.seed,
             targets=experiment.targets,

@@ -7,6 +7,7 @@ import msgspec
 from headrace.core.errors import OperatorError
 
 UNREACHABLE = "cannot connect"
+LOST = "connection lost"
 MALFORMED = "malformed answer"
 _MESSAGE_CHARACTERS = 300
 
@@ -71,10 +72,6 @@ class Run(msgspec.Struct):
     @property
     def ended(self) -> int:
         return len(self.replies) + len(self.failures)
-
-    @property
-    def output_tokens_s(self) -> float:
-        return sum(reply.output_tokens for reply in self.replies) / self.wall_s
 
 
 Request = Callable[[], Awaitable[Reply]]

@@ -135,7 +135,7 @@ def _aligned(table: Table) -> str:
     for upper, places in shared_headings(table):
         span = sum(widths[place] + 2 for place in places) - 2
         widths[places[0]] += max(0, len(upper) - span)
-        uppers.append(upper.rjust(span))
+        uppers.append(upper.center(span) if len(places) > 1 else upper.rjust(span))
     lines = ["  ".join(uppers)]
     for first, *rest in rows:
         lines.append("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]))

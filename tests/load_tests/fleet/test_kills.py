@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
+from headrace.bench.run import Reply
 from load_tests.chat.model import fetch_model
-from load_tests.chat.results import Reply
 from load_tests.fleet.engine import Engine
 from load_tests.fleet.kills import measure_kills
 from load_tests.fleet.ledger import Answer, Kill, Ledger
@@ -14,7 +14,7 @@ from tests.tiny_models import real_or_random_llama
 
 def answer(text="water turns it", worker="embedded-0"):
     """Its tokens come between 11 s and 15 s."""
-    return Answer(0, text, 10, Reply(1, 5, 9, 0, 4, pauses_s=(0.1, 0.5), worker=worker))
+    return Answer(0, Reply(10, 5, 1, pauses_s=(0.1, 0.5), text=text, worker=worker))
 
 
 def test_a_lost_word_and_a_failed_stream_each_miss_the_goal():

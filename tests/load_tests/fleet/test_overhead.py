@@ -1,11 +1,12 @@
 import pytest
 
-from load_tests.chat.results import Reply, Run
+from headrace.bench.run import Reply
+from load_tests.chat.results import Run
 from load_tests.fleet.overhead import SERVERS, Overhead
 
 
 def runs(*tokens_s, foreign_cpu_s=0):
-    return [Run(1, [Reply(0.1, 1, 135, 0, tokens)], foreign_cpu_s) for tokens in tokens_s]
+    return [Run(1, [Reply(0, 1, output_tokens=n)], foreign_cpu_s=foreign_cpu_s) for n in tokens_s]
 
 
 def render(ours, theirs):

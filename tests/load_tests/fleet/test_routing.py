@@ -4,31 +4,16 @@ import asyncio
 
 import pytest
 
-from load_tests.chat.prompts import Prompts
-from load_tests.chat.results import BenchmarkError, Reply, Run
+from headrace.bench.prompts import Prompts
+from headrace.bench.run import Reply
+from load_tests.chat.results import BenchmarkError, Run
 from load_tests.fleet.chats import AT_ONCE, TURNS, Chats
 from load_tests.fleet.routing import Routing, measure_routing
 from load_tests.fleet.unshared import Unshared
+from tests.load_tests.recording_client import RecordingClient
 
 PROMPTS = Prompts([f"word{number}" for number in range(1000)])
 CHATS = Chats(count=12, opening_words=900)
-
-
-class RecordingClient:
-    def __init__(self):
-        self.requests, self.in_flight, self.most_in_flight = [], 0, 0
-
-    @property
-    def openings(self):
-        return {request[0] for request in self.requests}
-
-    async def chat(self, messages, output_tokens):
-        self.requests.append([message["content"] for message in messages])
-        self.in_flight += 1
-        self.most_in_flight = max(self.most_in_flight, self.in_flight)
-        await asyncio.sleep(0)
-        self.in_flight -= 1
-        return "an answer", Reply(0.1, 1, len(messages), None, output_tokens)
 
 
 def play(clients, label="kv"):
@@ -36,7 +21,7 @@ def play(clients, label="kv"):
 
 
 def runs(first_token_s, cached_tokens=0, wall_s=1.0):
-    return [Run(wall_s, [Reply(first_token_s, 1, 1000, cached_tokens, 16)])]
+    return [Run(wall_s, [Reply(0, 1, first_token_s, 1000, cached_tokens, 16)])]
 
 
 def row(result, name):

@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 
+from headrace.bench.run import Reply
 from headrace_engines.contract import engine_pb2 as pb
 from headrace_engines.contract.worker import Call
 from load_tests.chat.model import fetch_model
-from load_tests.chat.results import Reply, Run
+from load_tests.chat.results import Run
 from load_tests.fleet.simulated_engine import FIRST_TOKEN_ID, SimulatedEngine
 from load_tests.fleet.streams import Streams, measure_streams, most_at_once
 from tests.tiny_models import real_or_random_llama
@@ -34,7 +35,7 @@ def test_streams_count_as_open_together_only_where_they_overlap():
 
 
 def test_tokens_and_events_are_reported_apart():
-    run = Run(10, [Reply(0.1, 10, 9, 0, 120_000, text_events=40_000)])
+    run = Run(10, [Reply(0, 10, output_tokens=120_000, pauses_s=(0,) * 39_999)])
     report = Streams(run, most_open=1, server_cpu_s=2).render()
     assert "| tokens per CPU second | 60,000 | 50,000: met |" in report
     assert "| SSE events per CPU second | 20,000 |" in report
