@@ -53,7 +53,8 @@ class Traffic:
         await chance.choices(list(kinds), list(kinds.values()))[0](key, chance, manner)
 
     async def crowd(self, key: str, chance: Random) -> None:
-        """Enough at once to fill the queues, the batches and the KV cache."""
+        """Enough at once to fill the queues, the batches and the KV cache. Each crowd brings the
+        same bytes, so that buffers reach their full size during the warm-up."""
         async with asyncio.TaskGroup() as group:
             for _ in range(16):
                 group.create_task(self._chat(key, Random(chance.random()), Manner()))
@@ -139,7 +140,8 @@ class Traffic:
     async def _grpc_stream(self, key: str, chance: Random, manner: Manner) -> None:
         """All requests go first. Their responses must come in that order, and then no more."""
         model = twin(DOUBLE) if manner.hangs_up else DOUBLE
-        inputs = [_numbers(chance, is_large=manner.is_slow) for _ in range(chance.randint(1, 8))]
+        count = 8 if manner.is_slow else chance.randint(1, 8)
+        inputs = [_numbers(chance, is_large=manner.is_slow) for _ in range(count)]
         requests = [_message(model, each, {}) for each in inputs]
         call = self._grpc.ModelStreamInfer(iter(requests), metadata=tuple(_shown(key).items()))
         began_at = time.monotonic()
