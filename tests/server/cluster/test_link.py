@@ -2,12 +2,16 @@
 
 import asyncio
 import contextlib
+import socket
 
+import msgspec
 import pytest
 
 from headrace.workers.join.handshake import greet_server, greet_worker
 from headrace.workers.join.link import LinkError
-from headrace.workers.join.messages import Kind
+from headrace.workers.join.messages import Condition, Identity, Kind, Offer
+from headrace.workers.join.port import JoinPort
+from headrace.workers.join.settings import JoinSettings
 from tests.server.cluster.joining import SECRET
 
 
@@ -60,3 +64,31 @@ def test_a_frame_that_is_damaged_on_its_way_ends_the_link():
 def test_a_worker_does_not_trust_a_server_that_lacks_the_secret():
     with pytest.raises(LinkError, match="another --join-secret"):
         asyncio.run(through_relay(lambda piece: piece, server_secret="another-secret-altogether"))
+
+
+IDENTITY = Identity("config", "tokenizer", None, None)
+OFFER = msgspec.msgpack.encode(Offer("id", "tiny", IDENTITY, "embedded", "both", (), None, False))
+UNDESCRIBED = msgspec.msgpack.encode(Condition(description=b"\xff"))
+
+
+@pytest.mark.parametrize(
+    ("frames", "words"),
+    [
+        ({Kind.OFFER: OFFER.replace(b"tiny", b"tin\xff")}, "it did not say what it serves"),
+        ({Kind.OFFER: OFFER, Kind.CONDITION: UNDESCRIBED}, "a message from it cannot be read"),
+    ],
+)
+def test_a_worker_whose_message_cannot_be_read_is_dropped_with_a_warning(caplog, frames, words):
+    async def join():
+        port = JoinPort(socket.create_server(("127.0.0.1", 0)), JoinSettings(SECRET))
+        async with port.open():
+            reader, writer = await asyncio.open_connection(*port.address)
+            with contextlib.closing(writer):
+                link = await greet_server(reader, writer, SECRET, None, "")
+                for kind, payload in frames.items():
+                    link.send(kind, 0, payload)
+                await reader.read()
+
+    asyncio.run(join())
+    assert words in caplog.text
+    assert "Traceback" not in caplog.text

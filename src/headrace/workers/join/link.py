@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 import msgspec
+from google.protobuf.message import DecodeError
 
 from headrace.workers.join.messages import Kind
 from headrace_engines.contract import MAX_MESSAGE_BYTES
@@ -15,6 +16,9 @@ from headrace_engines.contract import MAX_MESSAGE_BYTES
 HEARTBEAT_S = 1.0
 SILENT_BEATS = 5
 """After so many with nothing heard, the other side is taken to be lost."""
+
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, DecodeError)
+"""What decoding a payload may raise."""
 
 _HEAD = struct.Struct("!BII")  # kind, call, length
 _TAG_BYTES = 16
@@ -74,7 +78,7 @@ class Link:
         try:
             while True:
                 on_frame(*await self.receive())
-        except msgspec.DecodeError as error:
+        except UNREADABLE as error:
             raise LinkError(f"a message from it cannot be read: {error}") from None
         finally:
             beating.cancel()

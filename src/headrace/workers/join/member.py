@@ -22,6 +22,7 @@ class Member:
         self.verdict: Verdict | None = None
         self.is_dismissed = False
         self._link = link
+        self._description = Description()
         self._call_numbers = itertools.count(1)
         self._calls: dict[int, Callable[[Step], None]] = {}
 
@@ -33,13 +34,16 @@ class Member:
                 if on_step := self._calls.get(call):
                     on_step(Step.FromString(payload))
             elif kind == Kind.CONDITION:
-                self.condition = msgspec.msgpack.decode(payload, type=Condition)
+                condition = msgspec.msgpack.decode(payload, type=Condition)
+                # Here, where a bad one ends only this link, and not when a model is loaded.
+                self._description = Description.FromString(condition.description or b"")
+                self.condition = condition
                 on_condition()
 
         await self._link.run(on_frame)
 
     def new_connection(self) -> WorkerConnection:
-        return WorkerConnection(Description.FromString(self.condition.description or b""))
+        return WorkerConnection(self._description)
 
     def carry(
         self, connection: WorkerConnection, on_step: Callable[[Step], None]

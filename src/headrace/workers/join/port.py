@@ -11,7 +11,7 @@ import msgspec
 
 from headrace.core.errors import quoted
 from headrace.workers.join.handshake import greet_worker
-from headrace.workers.join.link import HEARTBEAT_S, SILENT_BEATS, LinkError
+from headrace.workers.join.link import HEARTBEAT_S, SILENT_BEATS, UNREADABLE, LinkError
 from headrace.workers.join.member import Member
 from headrace.workers.join.messages import Kind, Offer, Verdict
 from headrace.workers.join.settings import Address, JoinSettings
@@ -122,7 +122,7 @@ class JoinPort:
                 kind, _, payload = await link.receive()
             if kind == Kind.OFFER:
                 return Member(link, msgspec.msgpack.decode(payload, type=Offer), host)
-        except (TimeoutError, msgspec.DecodeError):
+        except (TimeoutError, *UNREADABLE):
             pass
         raise LinkError("it did not say what it serves")
 
