@@ -30,3 +30,14 @@ def test_the_openapi_document_covers_the_plain_routes_too(server):
     referenced = set(re.findall(r"#/components/schemas/(\w+)", response.text))
     assert "ChatCompletionBody" in referenced
     assert referenced <= document["components"]["schemas"].keys()
+
+
+def test_every_documented_route_that_reads_a_body_says_what_it_holds(server):
+    document = server.http.get("/openapi.json").json()
+    for path, operations in document["paths"].items():
+        url = re.sub(r"\{\w+\}", "none", path)
+        for method in operations.keys() & {"post", "put", "patch"}:
+            if (body := operations[method].get("requestBody")) is not None:
+                assert body["content"]["application/json"]["schema"].keys() & {"$ref", "properties"}
+            else:
+                assert "valid JSON" not in server.http.request(method, url, content="{").text, path
