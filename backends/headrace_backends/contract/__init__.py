@@ -20,7 +20,8 @@ To the server:
         [when it began on the monotonic clock, decoding, computing, encoding].
     ["again", key]            its batch failed, so it is to be sent again, in a batch of its own
     ["call", number, whether its batch waits, the keys of the requests that it may be for,
-        model, version, id, parameters, outputs, tensors]
+        the key of the one whose trace it is in or null, model, version, id, parameters, outputs,
+        tensors]
     ["control", number, "load", "unload" or "is_ready", model, an option, files as tensors]
         These two are answered by "called".
     ["drop", number]          cancels a call

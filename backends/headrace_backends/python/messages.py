@@ -89,9 +89,13 @@ class InferenceResponseSender:
         return self._request.is_cancelled()
 
 
+@dataclass
 class _Trace:
+    key: int | None
+    """Of the request that it belongs to."""
+
     def get_context(self) -> None:
-        """There is no OpenTelemetry context to give."""
+        """Spans get their ids only when the request has ended, so there is none to give."""
 
 
 class InferenceRequest:
@@ -125,6 +129,7 @@ class InferenceRequest:
             ),
             {as_text(each.name(), "an input's name"): each.array for each in inputs},
             [as_text(name, "an output's name") for name in requested_output_names],
+            trace.key if isinstance(trace, _Trace) else None,
         )
         self._is_decoupled, self._sender = False, None
         self.set_flags(flags)
@@ -184,7 +189,7 @@ class InferenceRequest:
         return set(self._request.outputs)
 
     def trace(self) -> _Trace:
-        return _Trace()
+        return _Trace(getattr(self._request, "key", None))
 
     def is_cancelled(self) -> bool:
         return self._request.is_cancelled()
@@ -201,7 +206,7 @@ class InferenceRequest:
     def _call(self) -> Call:
         if not isinstance(own := self._request, _Outgoing):
             raise TritonModelException("only a request that the model has made can be executed")
-        arguments = own.model, own.version, own.id, own.parameters, own.outputs
+        arguments = own.trace_key, own.model, own.version, own.id, own.parameters, own.outputs
         return Caller.call(arguments, own.inputs)
 
 
@@ -213,6 +218,7 @@ class _Outgoing:
     parameters: dict[str, Any]
     inputs: dict[str, Array]
     outputs: list[str]
+    trace_key: int | None
 
     def is_cancelled(self) -> bool:
         return False

@@ -57,7 +57,7 @@ class Application:
     def shortcut_for(self, request: HttpRequest, port: int) -> Shortcut | None:
         """For an infer request that nothing in its head would refuse or hold up."""
         headers, services = request.headers, self._services
-        if request.method != b"POST" or port == self._metrics_port or services.tracer.is_on:
+        if request.method != b"POST" or port == self._metrics_port:
             return None
         if (parts := v2_routes.infer_parts(request.target)) is None:
             return None
@@ -71,6 +71,8 @@ class Application:
             services = self._gate.admit(READ, headers.get)
         except RequestError:
             return None
+        if services.tracer.is_on and services.tracer.watches(headers.get):
+            return None
         return partial(infer_at_once, services, self._resume, *parts)
 
     def _resume(self, request: HttpRequest, rest: _Answer | None) -> None:
@@ -82,6 +84,8 @@ class Application:
             self._gate.tell_rates(exchange)
             await _guarded(exchange, rest, v2_errors.send_error)
 
+        if rest is None:
+            self._services.tracer.count_again()
         request.run(self if rest is None else finish)
 
     def _resumably(

@@ -32,13 +32,13 @@ class Gate:
         return services
 
     def admit_exchange(self, exchange: Exchange, rule: Rule, target: str = "") -> Services:
-        """Whoever answers the exchange ends its deed."""
+        """Whoever answers the exchange ends its deed and its span."""
         if rule.action:
             peer = exchange.scope["client"][0]
             exchange.deed = self.deed(rule, exchange.header, target, peer, exchange.request_id)
         if rule.is_counted:
             self.tell_rates(exchange)
-        if self.tracer.is_on and rule is RUN:
+        if self.tracer.is_on and rule is RUN and self.tracer.watches(exchange.header):
             watch_exchange(self.tracer, exchange)
         return self.admit(rule, exchange.header).within(exchange.span)
 

@@ -48,8 +48,10 @@ def end_exchange(span: Span, status: int, error: str) -> None:
     span.end(error)
 
 
-def watch_message(tracer: Tracer, call: GrpcCall) -> Span:
+def watch_message(tracer: Tracer, call: GrpcCall) -> Span | None:
     """For one request of a call. Its maker must end it."""
+    if not (tracer.is_on and tracer.watches(call.headers.get)):
+        return None
     method = call.headers[b":path"][1:].decode()
     attributes: Attributes = {"rpc.system.name": "grpc", "rpc.method": method, PEER: call.peer}
     return tracer.begin(method, attributes, call.headers.get, new_request_id())
@@ -57,9 +59,9 @@ def watch_message(tracer: Tracer, call: GrpcCall) -> Span:
 
 def watch_call(tracer: Tracer, call: GrpcCall) -> None:
     """For a call that is one request."""
-    call.span = span = watch_message(tracer, call)
-    call.add_header(b"x-request-id", span.trace.request_id.encode())
-    call.on_end = partial(end_message, span)
+    if (span := watch_message(tracer, call)) is not None:
+        call.span, call.on_end = span, partial(end_message, span)
+        call.add_header(b"x-request-id", span.trace.request_id.encode())
 
 
 def end_message(span: Span, status: Status | None, error: str = "") -> None:

@@ -84,7 +84,7 @@ def jointly(callers: Collection[Caller]) -> Caller:
         priority=max(priorities, default=None),
         deadline_s=max(deadlines) if len(deadlines) == len(callers) else None,
         accounts=tuple({account for each in callers for account in each.accounts}),
-        # No span: it would show one client's work in another's trace.
+        # No span, which would show one client's work in another's trace.
     )
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from headrace.access.audit import Deed
 from headrace.batching.call import Instance, TensorCall, code_of, read_tensors
 from headrace.core import errors
@@ -101,6 +103,7 @@ class NestedCalls:
         payload: memoryview,
         blocks: bool,
         owners: list[int],
+        traced: int | None,
         name: str,
         version: str,
         id: str,
@@ -109,6 +112,8 @@ class NestedCalls:
         entries: list[Any],
     ) -> None:
         caller = self._caller_for(owners)
+        if traced in owners and (span := self._caller_for([traced]).span):
+            caller = replace(caller, span=span)
         inputs, timeout_us = read_tensors(entries, payload, 0)[0], parameters.get("timeout", 0)
         models = self._models.seen_by(caller.allowed(self._named))
         model = models.route(name, version, InferRequest(inputs, (), id, parameters, caller=caller))

@@ -36,12 +36,13 @@ class Tracer:
         self, destination: TraceFile | Exporter | None = None, *, logs_requests: bool = False
     ) -> None:
         self.is_on = logs_requests
-        """Requests have spans. The hot path looks no further than this."""
+        """Some requests are watched. The hot path looks no further than this."""
         self._destination = destination
         self._logs_requests = logs_requests
         self._all: Settings = dict(_DEFAULTS)
         self._by_model: dict[str, Settings] = {}
         self._seen: Counter[str] = Counter()
+        """Requests since the last traced. Models with no settings of their own share one count."""
 
     def settings(self, model: str = "") -> Settings:
         to = self._destination
@@ -64,6 +65,21 @@ class Tracer:
         scopes = (self._all, *self._by_model.values())
         traces = any(each.get("trace_level") == ["TIMESTAMPS"] for each in scopes)
         self.is_on = traces or self._logs_requests
+
+    def watches(self, header: Callable[[bytes], bytes | None]) -> bool:
+        """Whether a request needs spans. If not, it has now been counted towards the rate."""
+        if self._logs_requests or any(self._by_model.values()) or header(b"traceparent"):
+            return True
+        rate = _rate_in(self._all)
+        if rate and self._seen[""] + 1 >= rate:
+            return True
+        self._seen[""] += bool(rate)
+        return False
+
+    def count_again(self) -> None:
+        """A request that was not watched starts anew, and `watches` will be asked once more."""
+        if self.is_on and _rate_in(self._all):
+            self._seen[""] -= 1
 
     def begin(
         self,
@@ -101,14 +117,15 @@ class Tracer:
                 self.update({"trace_level": None})
 
     def _takes_turn(self, model: str, settings: Settings) -> bool:
-        rate, left = int(str(settings["trace_rate"])), int(str(settings["trace_count"]))
-        if not rate or not left:
+        if not (rate := _rate_in(settings)):
             return False
-        self._seen[model] += 1
-        if self._seen[model] % rate:
+        own = self._by_model.get(model, {})
+        scope = model if own else ""
+        self._seen[scope] += 1
+        if self._seen[scope] < rate:
             return False
-        if left > 0:
-            own = self._by_model.get(model, {})
+        self._seen[scope] = 0
+        if (left := int(str(settings["trace_count"]))) > 0:
             (own if "trace_count" in own else self._all)["trace_count"] = str(left - 1)
         return True
 
@@ -132,3 +149,8 @@ class Tracer:
         if not is_number or int(values[0]) < _LEAST[key]:
             raise InvalidRequestError(f"{key} must be a whole number from {_LEAST[key]} up.", key)
         return str(int(values[0]))
+
+
+def _rate_in(settings: Settings) -> int:
+    """0 is none."""
+    return 0 if settings["trace_count"] == "0" else int(str(settings["trace_rate"]))

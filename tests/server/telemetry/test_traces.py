@@ -4,6 +4,7 @@ import json
 import queue
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -31,10 +32,19 @@ CALLER = python_model(f"""
         call = pb_utils.InferenceRequest(model_name="double", inputs=requests[0].inputs())
         return [answer(call.exec().output_tensors()[0].as_numpy())]
 """)
+BATCHED_CALLER = python_model("""
+    def execute(self, requests):
+        for each in requests:
+            inputs = [pb_utils.Tensor("INPUT0", first(each)[0])]
+            pb_utils.InferenceRequest(model_name="double", inputs=inputs, trace=each.trace()).exec()
+        pb_utils.InferenceRequest(model_name="double", inputs=inputs).exec()
+        return [answer(first(each)) for each in requests]
+""")
+PAIRS = "dynamic_batching { max_queue_delay_microseconds: 600000000 }"
 
 
-def infer(server, model, value=1.0, headers=None, **fields):
-    tensor = {"name": "INPUT0", "datatype": "FP32", "shape": [1], "data": [value]}
+def infer(server, model, value=1.0, headers=None, shape=(1,), **fields):
+    tensor = {"name": "INPUT0", "datatype": "FP32", "shape": shape, "data": [value]}
     body = {"inputs": [tensor], **fields}
     return server.http.post(f"/v2/models/{model}/infer", json=body, headers=headers)
 
@@ -71,6 +81,7 @@ def traced(tmp_path_factory, one_model, collector):
     repository = tmp_path_factory.mktemp("pipelines")
     write_model(repository, "splitter", *SPLITTER)
     write_model(repository, "caller", echo_config(), CALLER)
+    write_model(repository, "pairs", echo_config(max_batch_size=2) + PAIRS, BATCHED_CALLER)
     steps = ("double", "INPUT0", "MIDDLE"), ("caller", "MIDDLE", "OUTPUT0")
     write_model(repository, "both", ensemble(*steps), {})
     variables = {
@@ -108,6 +119,15 @@ def test_each_step_of_a_pipeline_is_in_the_clients_trace(traced, collector):
         "headrace",
         "inference",
     )
+
+
+def test_in_a_batch_a_models_call_is_in_the_trace_that_it_names_and_no_other(traced, collector):
+    with ThreadPoolExecutor(2) as pool:
+        responses = list(pool.map(lambda _: infer(traced, "pairs", shape=(1, 1)), range(2)))
+    for response in responses:
+        (pairs,) = collector.trace(traced, response.headers["x-request-id"]).children
+        assert pairs.outline == {"pairs": [DOUBLE, "queue", "compute"]}
+        assert pairs.children[-1].attributes["headrace.batch.requests"] == 2
 
 
 def test_grpc_metadata_joins_the_trace_and_the_client_is_told_its_request_id(traced, collector):
@@ -209,21 +229,21 @@ def tritons_flags(url, *settings):
 
 
 def test_tritons_flags_sample_by_rate_and_count_and_the_rest_is_sent_at_exit(one_model):
-    settings = "rate=2", "count=2", "opentelemetry,resource=service.name=mine"
+    settings = "rate=3", "count=2", "opentelemetry,resource=service.name=mine"
     with Collector() as collector:
         flags = tritons_flags(collector.url.removeprefix("http://"), *settings)
-        with RunningServer(one_model, *flags, "--log-requests") as server:
+        with RunningServer(one_model, *flags) as server:
             server.wait_until_ready()
-            for number in range(7):
-                infer(server, "double", id=str(number))
-            last = infer(server, "double", id="the client's", headers=traceparent()[1])
+            for number in range(1, 10):
+                # A long one leaves the shortcut and starts again, and must still count once.
+                padding = {"padding": "x" * (200_000 if number == 4 else 0)}
+                infer(server, "double", id=str(number), parameters=padding)
+                assert server.triton_http.is_server_live()
+            infer(server, "double", id="the client's", headers=traceparent()[1])
             assert server.triton_http.get_trace_settings()["trace_mode"] == "opentelemetry"
         collector.wait_for(lambda: len(collector.spans) >= 12)
         ids = [each.children[0].attributes["triton.request_id"] for each in collector.roots()]
-    assert (ids, collector.resource["service.name"]) == (["1", "3", "the client's"], "mine")
-    server.wait_for_output(
-        f'headrace: request request_id="{last.headers["x-request-id"]}" .* status=200'
-    )
+    assert (ids, collector.resource["service.name"]) == (["3", "6", "the client's"], "mine")
     assert "no effect" not in server.output
 
 

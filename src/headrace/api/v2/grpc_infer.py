@@ -125,7 +125,7 @@ class _Stream:
             # Each time, as a stream may outlast its key.
             services = self._gate.admit(READ, self._call.headers.get)
             message = ModelInferRequest()
-            span = watch_message(services.tracer, self._call) if services.tracer.is_on else None
+            span = watch_message(services.tracer, self._call)
             try:
                 message, raw = await _parse(data)
                 services.key.count_request()

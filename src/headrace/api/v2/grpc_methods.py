@@ -53,8 +53,8 @@ class GrpcMethods:
 
     def on_call(self, call: GrpcCall) -> None:
         rule, run, refused_as = self.by_path.get(call.headers.get(b":path", b""), _UNKNOWN)
-        if self._gate.tracer.is_on and run is None:
-            watch_call(self._gate.tracer, call)
+        if (tracer := self._gate.tracer).is_on and run is None:
+            watch_call(tracer, call)
         try:
             services = self._gate.admit(rule, call.headers.get)
         except RequestError as error:
