@@ -11,15 +11,20 @@ const OPENS = {
   admin: "Rollouts and drift",
 };
 
-export function lacking(right, title) {
+export function lacking(right) {
   const kind = right === "infer" ? "a key with the right to inference" : "an admin key";
   const hint = right !== "infer" && " A server gets one from --admin-key or --key-file.";
   return empty(
-    `${title} needs ${kind}`,
+    `This needs ${kind}`,
     h("a", { href: link({ tab: "keys" }) }, "Add a key"),
     ".",
     hint,
   );
+}
+
+function accessTo(right) {
+  if (keyring[0].rights.includes(right)) return "Open to all";
+  return keyFor(right) ? `Open, with the key ${keyFor(right).name}` : "Needs a key";
 }
 
 /** Keys may be changed or revoked while the page is open, and the server may be another. */
@@ -33,7 +38,7 @@ export function keysPage(refresh) {
     autocomplete: "off",
     autofocus: true,
   });
-  const [title, outcome, held] = [h("h1"), h("div", { role: "alert" }), h("div")];
+  const [title, outcome, held] = [h("h1"), h("div", { role: "alert" }), h("div", { class: "stack" })];
 
   async function add() {
     const key = { secret: secret.value.trim() };
@@ -57,9 +62,7 @@ export function keysPage(refresh) {
   }
 
   function update() {
-    const nameOf = (key) =>
-      !key ? "Needs a key" : key.secret ? `Open, with the key ${key.name}` : "Open to all";
-    const rows = Object.entries(OPENS).map(([right, what]) => [what, nameOf(keyFor(right))]);
+    const rows = Object.entries(OPENS).map(([right, what]) => [what, accessTo(right)]);
     const isStale = keyring.some((key) => key.secret && !key.name);
     show(title, keyFor("inspect") ? "Keys" : "This server needs a key");
     show(
@@ -70,7 +73,6 @@ export function keysPage(refresh) {
     );
   }
 
-  held.className = "stack";
   const about = h(
     "p",
     { class: "quiet" },

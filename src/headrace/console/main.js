@@ -102,7 +102,13 @@ async function repeat(work, everyMs) {
   }
 }
 
-addEventListener("hashchange", render);
+addEventListener("hashchange", () => {
+  render();
+  // Or a keyboard would have to pass every model in the list.
+  const main = document.querySelector("main");
+  (main.querySelector(".tabs [aria-current], [autofocus]") ?? main).focus();
+  main.scrollTop = 0;
+});
 byId("filter").addEventListener("input", (event) => {
   server.filter = event.target.value;
   render();

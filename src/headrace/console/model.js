@@ -12,25 +12,19 @@ import { badge, empty, link } from "./parts.js";
 import { rolloutPanel } from "./rollout.js";
 import { tensorsPanel } from "./tensors.js";
 
-// A panel is made from a model. It has a `node`, and may have `update(server, model)`, `poll()` and `close()`.
+const serves = (model) => model.backend;
+const takesText = (model) => model.text;
+const takesTensors = (model) => serves(model) && !isLanguageModel(model);
+// Going back a version may cure a model that failed to load.
+const rollsOut = (model) => model.rolls_out && (serves(model) || (keyFor("admin") && stateOf(model) === "unavailable"));
+
+// `make(model)` gives a panel: its `node` and `update(server, model)`, and maybe `poll` and `close`.
 const TABS = [
-  { id: "load", title: "Load", right: "infer", make: loadPanel },
-  {
-    id: "playground",
-    title: "Playground",
-    right: "infer",
-    make: chatPanel,
-    suits: (model) => model.text,
-  },
-  {
-    id: "tensors",
-    title: "Try it",
-    right: "infer",
-    make: tensorsPanel,
-    suits: (model) => !isLanguageModel(model),
-  },
-  { id: "rollout", title: "Rollout", right: "admin", make: rolloutPanel },
-  { id: "drift", title: "Drift", right: "admin", make: driftPanel },
+  { id: "load", title: "Load", right: "infer", suits: serves, make: loadPanel },
+  { id: "playground", title: "Playground", right: "infer", suits: takesText, make: chatPanel },
+  { id: "tensors", title: "Try it", right: "infer", suits: takesTensors, make: tensorsPanel },
+  { id: "rollout", title: "Rollout", right: "admin", suits: rollsOut, make: rolloutPanel },
+  { id: "drift", title: "Drift", right: "admin", suits: serves, make: driftPanel },
 ];
 
 export function modelPage(name) {
@@ -40,7 +34,7 @@ export function modelPage(name) {
   let panel;
 
   function panelFor(tab, model) {
-    if (!keyFor(tab.right)) return { node: lacking(tab.right, "This tab") };
+    if (!keyFor(tab.right)) return { node: lacking(tab.right) };
     const id = `${tab.id} ${isLanguageModel(model)}`;
     if (!panels.has(id)) panels.set(id, tab.make(model));
     return panels.get(id);
@@ -48,7 +42,7 @@ export function modelPage(name) {
 
   function update(server, place) {
     const model = server.models.find((each) => each.name === name);
-    const tabs = model?.backend ? TABS.filter((each) => each.suits?.(model) ?? true) : [];
+    const tabs = TABS.filter((each) => model && each.suits(model));
     const tab = tabs.find((each) => each.id === place.get("tab")) ?? tabs[0];
     const links = tabs.map(({ id, title }) =>
       h(

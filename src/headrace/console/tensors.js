@@ -101,7 +101,7 @@ export function tensorsPanel(model) {
   const node = form(
     { class: "halves" },
     run,
-    card("Inputs", fields, actions),
+    card("Inputs", actions, fields),
     card("Outputs", result),
   );
   return { node, update, close: () => running?.abort() };
