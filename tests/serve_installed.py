@@ -15,6 +15,7 @@ def main(program):
         with RunningServer(folder, "--served-model-name=tiny", program=[program]) as server:
             path = server.wait_until_ready().wait_for_output(r"tuned path, .*")[0]
             text = server.long_answer(tokens=12, temperature=0)
+            server.http.get("/ui/main.js").raise_for_status()
     assert text
     assert "portable" not in path
     print(f"{program}: {path}: {text!r}")

@@ -7,6 +7,7 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 
 from headrace.access.rights import Right, Rule
+from headrace.api.body_schema import takes
 from headrace.api.cold_rules import needs
 from headrace.api.exchange import read_body
 from headrace.api.services import Services
@@ -59,12 +60,21 @@ def admin_routes() -> APIRouter:
     async def list_workers(services: _Lister, model: str) -> WorkerList:
         return WorkerList(list(map(_status, services.catalog.get(model).replicas.everyone)))
 
-    @router.post(_WORKERS, status_code=201, summary="Add a worker, and wait until it is ready")
+    @router.post(
+        _WORKERS,
+        status_code=201,
+        summary="Add a worker, and wait until it is ready",
+        openapi_extra=takes(_NewWorker),
+    )
     async def add_worker(services: _Adder, model: str, request: Request) -> WorkerStatus:
         wanted = json_body.convert(await _document(request), _NewWorker)
         return _status(await services.catalog.get(model).replicas.add(wanted.engine, wanted.role))
 
-    @router.patch(_WORKERS + "/{worker}", summary="Drain a worker, or put it back into service")
+    @router.patch(
+        _WORKERS + "/{worker}",
+        summary="Drain a worker, or put it back into service",
+        openapi_extra=takes(_WorkerChange),
+    )
     async def change_worker(
         services: _Changer, model: str, worker: str, request: Request
     ) -> WorkerStatus:

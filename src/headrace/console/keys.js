@@ -38,7 +38,11 @@ export function keysPage(refresh) {
     autocomplete: "off",
     autofocus: true,
   });
-  const [title, outcome, held] = [h("h1"), h("div", { role: "alert" }), h("div", { class: "stack" })];
+  const [title, outcome, held] = [
+    h("h1"),
+    h("div", { role: "alert" }),
+    h("div", { class: "stack" }),
+  ];
 
   async function add() {
     const key = { secret: secret.value.trim() };

@@ -1,16 +1,17 @@
 // The page's life: ask the server, and show the page that the address names.
 
 import { Refusal, read } from "./api.js";
-import { h, show } from "./dom.js";
+import { show } from "./dom.js";
 import { History } from "./history.js";
 import { keyFor } from "./keyring.js";
 import { keysPage, learnRights } from "./keys.js";
 import { modelPage } from "./model.js";
-import { matching, modelsPage, sideEntry } from "./models.js";
+import { modelsPage, sideList } from "./models.js";
 import { badge, link, notice } from "./parts.js";
 
 const LOAD_EVERY_MS = 1000;
 const MODELS_EVERY_MS = 2000;
+const GONE = "The server does not answer. This is what it last said; the console keeps trying.";
 const HEALTH = {
   ready: ["ready", "good"],
   unready: ["not ready", "busy"],
@@ -49,21 +50,7 @@ function render() {
   show(byId("release"), server.version);
   show(byId("health"), badge(...HEALTH[server.state]));
   show(byId("trouble"), server.trouble && notice("bad", server.trouble));
-  const all = h(
-    "li",
-    {},
-    h(
-      "a",
-      { href: "#", "aria-current": id === "models" && "page" },
-      h("span", {}, "All models"),
-      h("small", {}, server.models.length),
-    ),
-  );
-  show(
-    byId("models"),
-    all,
-    matching(server).map((model) => sideEntry(model, model.name === name)),
-  );
+  show(byId("models"), sideList(server, id === "models", name));
 }
 
 async function askModels() {
@@ -77,13 +64,8 @@ async function askModels() {
     }
     Object.assign(server, answer, { trouble: "" });
   } catch (error) {
-    const gone = "The server does not answer. This is what it last said; the console keeps trying.";
-    Object.assign(
-      server,
-      error instanceof Refusal
-        ? { state: "unready", trouble: error.message }
-        : { state: "gone", trouble: gone },
-    );
+    server.state = error instanceof Refusal ? "unready" : "gone";
+    server.trouble = error instanceof Refusal ? error.message : GONE;
   }
   render();
 }

@@ -16,7 +16,8 @@ const serves = (model) => model.backend;
 const takesText = (model) => model.text;
 const takesTensors = (model) => serves(model) && !isLanguageModel(model);
 // Going back a version may cure a model that failed to load.
-const rollsOut = (model) => model.rolls_out && (serves(model) || (keyFor("admin") && stateOf(model) === "unavailable"));
+const rollsOut = (model) =>
+  model.rolls_out && (serves(model) || (keyFor("admin") && stateOf(model) === "unavailable"));
 
 // `make(model)` gives a panel: its `node` and `update(server, model)`, and maybe `poll` and `close`.
 const TABS = [
@@ -85,12 +86,7 @@ function summary(model) {
 }
 
 function absence(model) {
-  if (!model)
-    return empty("No such model", "The server has none of this name, or this key may not call it.");
-  if (stateOf(model) === "loading")
-    return empty("The model is loading", "This page fills in when it is ready.");
-  return empty(
-    "No version is in service",
-    "There is nothing to chart or to try until one is loaded.",
-  );
+  if (!model) return empty("No such model", "It does not exist, or this key may not call it.");
+  if (stateOf(model) === "loading") return empty("The model is loading", "This page will follow.");
+  return empty("No version is in service", "There is nothing to chart or try until one is loaded.");
 }

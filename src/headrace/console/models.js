@@ -6,7 +6,7 @@ import { badge, card, empty, link, notice, table, toneOf } from "./parts.js";
 
 export const isLanguageModel = (model) => "adapters" in model;
 
-export const kindOf = (model) => (isLanguageModel(model) ? "LLM" : model.backend);
+const kindOf = (model) => (isLanguageModel(model) ? "LLM" : model.backend);
 
 const stateOfVersion = ({ state, reason }) =>
   reason === "unloaded" ? reason : state.toLowerCase();
@@ -31,31 +31,24 @@ function reasonsOf(model) {
   return [...new Set(reasons), ...(isNew ? [`The last load failed: ${model.failure}`] : [])];
 }
 
-export function matching({ models, filter }) {
+function matching({ models, filter }) {
   const words = filter.toLowerCase().split(/\s+/);
   const textOf = (model) => [model.name, kindOf(model), stateOf(model)].join(" ").toLowerCase();
   return models.filter((model) => words.every((word) => textOf(model).includes(word)));
 }
 
-export function sideEntry(model, isCurrent) {
-  const state = stateOf(model);
-  const attributes = {
-    href: link({ model: model.name }),
-    title: model.name,
-    "aria-current": isCurrent && "page",
+export function sideList(server, isAtAll, currentName) {
+  const entry = (href, isCurrent, dot, name, note) => {
+    const attributes = { href, title: name, "aria-current": isCurrent && "page" };
+    return h("li", {}, h("a", attributes, dot, h("span", {}, name), h("small", {}, note)));
   };
-  const label = h("small", {}, state === "ready" ? kindOf(model) : state);
-  return h(
-    "li",
-    {},
-    h(
-      "a",
-      attributes,
-      h("i", { class: `dot ${toneOf(state) ?? ""}` }),
-      h("span", {}, model.name),
-      label,
-    ),
-  );
+  const entries = matching(server).map((model) => {
+    const [{ name }, state] = [model, stateOf(model)];
+    const dot = h("i", { class: `dot ${toneOf(state) ?? ""}` });
+    const note = state === "ready" ? kindOf(model) : state;
+    return entry(link({ model: name }), name === currentName, dot, name, note);
+  });
+  return [entry("#", isAtAll, null, "All models", server.models.length), ...entries];
 }
 
 export const versionBadges = (model) =>

@@ -91,6 +91,7 @@ def test_every_route_and_rpc_declares_a_right_and_is_held_to_it(keyed):
                 assert code is grpc.StatusCode.PERMISSION_DENIED, path
     assert open_doors == {
         *("/health", "/v2/health/live", "/v2/health/ready"),
+        *("/ui", "/ui/{name}", "/ui/data/key"),
         *("ServerLive", "ServerReady", "Check", "Watch"),
     }
 
