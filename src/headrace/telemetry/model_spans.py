@@ -30,7 +30,7 @@ def submit_in_span(
     span = request.caller.span.begin(model.name, {MODEL: model.name, VERSION: model.version})
     span.awaited_ends += awaits_run
     if request.id:
-        span.attributes[CLIENTS_ID] = request.id[:256]
+        span.attributes[CLIENTS_ID] = request.id
     error = ""
 
     def receive(outcome: Outcome, last: bool) -> None:

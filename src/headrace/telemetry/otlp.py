@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 _FLUSH_S = 2.0
 _QUIET_S = 300.0
+# The queue is bounded in spans, and a client's own id for a request may be as long as its body.
+_MAX_CHARS = 256
 
 
 class Collector:
@@ -53,7 +55,10 @@ class Collector:
                 span.name,
                 contexts[span.parent],
                 kind,
-                span.attributes,
+                {
+                    k: v[:_MAX_CHARS] if isinstance(v, str) else v
+                    for k, v in span.attributes.items()
+                },
                 start_time=epoch_ns + span.start_ns,
             )
             if not made.is_recording():

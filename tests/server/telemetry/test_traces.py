@@ -99,7 +99,7 @@ def traced(tmp_path_factory, one_model, collector):
 
 def test_each_step_of_a_pipeline_is_in_the_clients_trace(traced, collector):
     id, headers = traceparent()
-    response = infer(traced, "both", headers=headers | {"tracestate": "vendor=7"}, id="mine")
+    response = infer(traced, "both", headers=headers | {"tracestate": "vendor=7"}, id="x" * 9000)
     root = collector.trace(traced, id)
 
     assert root.outline == {INFER: [{"both": [DOUBLE, {"caller": [DOUBLE, "queue", "compute"]}]}]}
@@ -109,7 +109,7 @@ def test_each_step_of_a_pipeline_is_in_the_clients_trace(traced, collector):
     )
     assert root.attributes["headrace.request_id"] == response.headers["x-request-id"]
     assert root.attributes["http.response.status_code"] == 200
-    assert root.children[0].attributes["triton.request_id"] == "mine"
+    assert root.children[0].attributes["triton.request_id"] == "x" * 256
     for span in root.all():
         assert span.message.trace_id.hex() == id
         for child in span.children:
