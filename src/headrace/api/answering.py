@@ -38,27 +38,34 @@ class Reply(Protocol):
 async def answer(services: Services, exchange: Exchange, call: Call, reply: Reply) -> None:
     async with exchange.watching_for_hang_up(), contextlib.AsyncExitStack() as held:
         generations: list[Generation] = []
+        headers: list[tuple[bytes, bytes]] = []
         for request in call.requests:
             if generations:
                 await asyncio.sleep(0)  # Each is tokenised on the loop that serves everyone.
             request = await with_remote_images(request, services.settings.media_hosts)
-            model = services.catalog.text_generator(call.model)
+            model, version = services.catalog.route_text(call.model, request)
+            if version is not None and not generations:
+                headers.append((b"x-headrace-version", b"%d" % version))
             admitted = model.generate(replace(request, caller=services.caller))
             generations.append(await held.enter_async_context(admitted))
-        await _send(exchange, call, generations, reply)
+        await _send(exchange, call, generations, reply, headers)
 
 
 async def _send(
-    exchange: Exchange, call: Call, generations: list[Generation], reply: Reply
+    exchange: Exchange,
+    call: Call,
+    generations: list[Generation],
+    reply: Reply,
+    headers: list[tuple[bytes, bytes]],
 ) -> None:
     choices = [(each, choice) for each in generations for choice in each.choices]
     # The headers wait for the first token: until then the worker is not known, and an error can
     # still have its proper status.
     first = await generations[0].choices[0].read()
-    worker = b"x-headrace-worker", generations[0].worker.encode()
+    headers = [*headers, (b"x-headrace-worker", generations[0].worker.encode())]
     takes = [reply.choice(number, each) for number, (each, _) in enumerate(choices)]
     if call.stream:
-        await exchange.start(200, [*EVENT_STREAM_HEADERS, worker])
+        await exchange.start(200, [*EVENT_STREAM_HEADERS, *headers])
     if len(choices) == 1 and not call.is_heavy:
         last, usage = await _relay(exchange, choices[0][1], takes[0], first), generations[0].usage
     else:
@@ -72,7 +79,7 @@ async def _send(
     if call.stream:
         await exchange.write(last + end, last=True)
     else:
-        await exchange.respond(200, end, [worker])
+        await exchange.respond(200, end, headers)
 
 
 async def _relay(exchange: Exchange, choice: Choice, take: Take, delta: Delta) -> bytes:

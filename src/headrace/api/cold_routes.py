@@ -14,6 +14,7 @@ from headrace.api.console_routes import console_routes
 from headrace.api.openai.model_routes import model_routes
 from headrace.api.openai.responses.routes import stored_response_routes
 from headrace.api.post_routes import POST_ROUTES
+from headrace.api.rollout_routes import rollout_routes
 from headrace.api.services import Services
 from headrace.api.status_routes import health_routes
 from headrace.api.v2.openapi import v2_paths
@@ -88,6 +89,7 @@ def http_port_routers(services: Services, metrics: APIRouter) -> list[APIRouter]
         health_routes(),
         metrics,
         admin_routes(),
+        rollout_routes(),
         stored,
         document,
         console_routes(),

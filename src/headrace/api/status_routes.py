@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from headrace.access.rights import OPEN
 from headrace.api.cold_rules import Reader, needs
 from headrace.api.services import Services
+from headrace.repository.rollouts.report import rollout_metrics
 from headrace.repository.served import ServedModel
 from headrace.telemetry import exposition
 from headrace.telemetry.host_metrics import HostMetrics
@@ -40,6 +41,7 @@ def metrics_routes(services: Services) -> APIRouter:
         catalog = seen.catalog
         collector = exposition.Exposition(catalog.metrics)
         models = models_text([(_labels(model), model.stats) for model in catalog.served()])
+        models += rollout_metrics(seen.control.rollouts.of, catalog.entries)
         # A Python model's own metrics may name any model.
         text = models + host.text() + ("" if seen.caller.limits else seen.custom_metrics.text())
         return Response(collector.render() + text.encode(), media_type=exposition.CONTENT_TYPE)

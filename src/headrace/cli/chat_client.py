@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -40,6 +41,12 @@ class ChatClient:
             if not models:
                 raise OperatorError(f"the server at {self._url} has no model loaded yet")
             return str(models[0]["id"])
+
+    def administer(self, method: str, path: str, body: object = None) -> Any:
+        """Asks /admin/PATH, and gives the answer's JSON."""
+        url = f"{str(self._http.base_url).removesuffix('v1/')}admin/{path}"
+        with self._explaining_failures():
+            return _checked(self._http.request(method, url, json=body)).json()
 
     def stream(
         self, model: str, messages: Sequence[Mapping[str, str]]

@@ -14,6 +14,7 @@ from headrace.cli.engines import engines
 from headrace.cli.keys import keys
 from headrace.cli.log_output import log_last_words, log_to_stderr
 from headrace.cli.plan import plan
+from headrace.cli.rollout import rollout
 from headrace.cli.serve import serve
 from headrace.cli.worker import worker
 from headrace.core.errors import OperatorError
@@ -31,6 +32,7 @@ app.command()(chat)
 app.command()(bench)
 app.add_typer(engines, name="engines")
 app.add_typer(keys, name="keys")
+app.add_typer(rollout, name="rollout")
 
 
 def _print_version(asked: bool) -> None:

@@ -32,6 +32,9 @@ class Models(Protocol):
     def route(self, name: str, version: str, request: InferRequest | None) -> Callee:
         """As `find`, for a request: during a canary, it may be given another version."""
 
+    def reachable(self, name: str, version: str) -> Sequence[Callee]:
+        """All that `route` may give."""
+
     def seen_by(self, caller: Caller) -> "Models":
         """Those that it may not call do not exist."""
 
@@ -41,6 +44,6 @@ def models_under(model: Callee, models: Models) -> list[Callee]:
     found = []
     for step in model.steps:
         with contextlib.suppress(RequestError):
-            found.append(callee := models.find(*step))
-            found += models_under(callee, models)
+            for callee in models.reachable(*step):
+                found += [callee, *models_under(callee, models)]
     return found

@@ -4,8 +4,9 @@ import asyncio
 import hashlib
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -21,18 +22,19 @@ class _Saved(msgspec.Struct):
     state: msgspec.Raw
 
 
+def default_state_dir(repositories: Sequence[str]) -> Path:
+    """Servers of different repositories keep apart."""
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (never raises)
+    digest = hashlib.sha256(ascii(sorted(repositories)).encode()).hexdigest()
+    return Path(home, "headrace", digest[:16])
+
+
 class StateFolder:
     """MODEL/TOPIC.json. A saved struct may gain fields with defaults, and must lose none."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._in_order = asyncio.Lock()
-
-    @classmethod
-    def default_for(cls, origin: str) -> Self:
-        """Servers of different repositories keep apart."""
-        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (never raises)
-        return cls(Path(home, "headrace", hashlib.sha256(os.fsencode(origin)).hexdigest()[:16]))
 
     def read(self, model: str, topic: str, shape: type[_T]) -> _T | None:
         """Reads the disk. None if nothing is saved. Raises OperatorError."""

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from typing import Any, Literal, Protocol, cast
 
 from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, UnavailableError, UnknownModelError, quoted
-from headrace.core.generation import TextGenerator
+from headrace.core.generation import GenerateRequest, TextGenerator
 from headrace.core.inference import InferRequest
 from headrace.repository.adapter_names import AdaptedModel, adapter_names, adapters_of, only_adapter
 from headrace.repository.language_model import LanguageModel
@@ -19,13 +19,25 @@ from headrace.telemetry.metrics import ModelMetrics
 State = Literal["READY", "LOADING", "UNLOADING", "UNAVAILABLE"]
 UNLOADED = "unloaded"
 
+_ANY_VERSION = ("", "-1")
 _NAMES_SHOWN = 20
+
+
+class Canary(Protocol):
+    @property
+    def candidate(self) -> ServedModel: ...
+
+    def takes(self, request: InferRequest | GenerateRequest | None) -> bool: ...
 
 
 @dataclass
 class Entry:
     serving: dict[int, ServedModel] = field(default_factory=dict)
     latest: ServedModel | None = None
+    """It answers the requests that name no version, but for those that the canary takes."""
+
+    stable: int | None = None
+    canary: Canary | None = None
     others: dict[int, tuple[State, str]] = field(default_factory=dict)
     """The versions that do not serve, each with the reason."""
 
@@ -35,6 +47,19 @@ class Entry:
     is_loading: bool = False
     is_required: bool = False
     """The server is not ready without it."""
+
+    @property
+    def is_ready(self) -> bool:
+        """A candidate that has crashed must not take the server out of service."""
+        spared = self.canary and self.canary.candidate
+        models = self.serving.values()
+        return bool(models) and all(model.is_ready or model is spared for model in models)
+
+    def steer(self, stable: int | None, canary: Canary | None) -> None:
+        """If that version does not serve, the highest stands in."""
+        self.stable, self.canary = stable, canary
+        number = stable if stable in self.serving else max(self.serving, default=None)
+        self.latest = None if number is None else self.serving[number]
 
 
 class Catalog:
@@ -48,15 +73,15 @@ class Catalog:
         """Of the LLMs. They outlast a change of version."""
         self.has_started = self.is_stopping = False
         self.needs_all_models = True
+        self.on_change: Callable[[str], object] = id
+        """Told the name of a model, when one of its versions has come or gone."""
 
     @property
     def is_ready(self) -> bool:
         if not self.has_started or self.is_stopping:
             return False
         return not self.needs_all_models or all(
-            entry.serving and all(model.is_ready for model in entry.serving.values())
-            for entry in self.entries.values()
-            if entry.is_required
+            entry.is_ready for entry in self.entries.values() if entry.is_required
         )
 
     @property
@@ -104,9 +129,9 @@ class Catalog:
             self._choose_latest(model.name)
 
     def find(self, name: str, version: str = "") -> ServedModel:
-        """With no version, the highest that serves."""
+        """With no version, the stable one."""
         entry = self.entries.get(name)
-        if entry is not None and entry.latest is not None and version in ("", "-1"):
+        if entry is not None and entry.latest is not None and version in _ANY_VERSION:
             return entry.latest
         if entry is not None and entry.serving:
             for number, model in entry.serving.items():
@@ -130,9 +155,20 @@ class Catalog:
             "model",
         )
 
-    def route(self, name: str, version: str, request: InferRequest | None) -> ServedModel:
-        """As `find`, for a request."""
-        return self.find(name, version)
+    def route(
+        self, name: str, version: str, request: InferRequest | GenerateRequest | None
+    ) -> ServedModel:
+        """As `find`, for a request: a canary takes its share of those that name no version."""
+        model = self.find(name, version)
+        canary = self.entries[name].canary
+        if canary is not None and version in _ANY_VERSION and canary.takes(request):
+            return canary.candidate
+        return model
+
+    def reachable(self, name: str, version: str) -> list[ServedModel]:
+        """All that `route` may give."""
+        model, canary = self.find(name, version), self.entries[name].canary
+        return [model, canary.candidate] if canary and version in _ANY_VERSION else [model]
 
     def get(self, name: str) -> LanguageModel:
         if not isinstance(model := self.find(name), ServedLanguageModel):
@@ -144,24 +180,34 @@ class Catalog:
         return None if name in self.entries else only_adapter(name, self._adapters(name))
 
     def text_generator(self, name: str) -> TextGenerator:
+        return self.adapted(name) or _as_generator(self.find(name))
+
+    def route_text(self, name: str, request: GenerateRequest) -> tuple[TextGenerator, int | None]:
+        """With its version, unless it is an adapter."""
         if (adapted := self.adapted(name)) is not None:
-            return adapted
-        if isinstance(model := self.find(name), ServedLanguageModel):
-            return model.language
-        if (reason := why_not_text(model.signature)) is not None:
-            raise InvalidRequestError(
-                f"The model {name!r} takes tensors, not text, as {reason}: "
-                "use /v2/models/NAME/infer.",
-                "model",
-            )
-        return TextPipeline(model)
+            return adapted, None
+        model = self.route(name, "", request)
+        return _as_generator(model), model.version
 
     def _adapters(self, name: str | None = None) -> list[AdaptedModel]:
         return adapters_of(self.language_models, name)
 
     def _choose_latest(self, name: str) -> None:
         entry = self.entries[name]
-        entry.latest = entry.serving[max(entry.serving)] if entry.serving else None
+        entry.steer(entry.stable, entry.canary)
+        self.on_change(name)
+
+
+def _as_generator(model: ServedModel) -> TextGenerator:
+    if isinstance(model, ServedLanguageModel):
+        return model.language
+    if (reason := why_not_text(model.signature)) is not None:
+        raise InvalidRequestError(
+            f"The model {model.name!r} takes tensors, not text, as {reason}: "
+            "use /v2/models/NAME/infer.",
+            "model",
+        )
+    return TextPipeline(model)
 
 
 class _Seen(Catalog):

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn
 
 from headrace.core.errors import (
+    ConflictError,
     HeadraceError,
     OperatorError,
     UnavailableError,
     UnknownModelError,
     quoted,
 )
+from headrace.core.state_folder import StateFolder, default_state_dir
 from headrace.repository.catalog import Catalog
 from headrace.repository.layout import Reading, Source
 from headrace.repository.load_requests import LoadRequests
@@ -26,6 +28,7 @@ from headrace.repository.model_config import ConfigFile
 from headrace.repository.placement.allocator import Placeable
 from headrace.repository.remote.mirror import RepeatedError
 from headrace.repository.replacement import Replacement
+from headrace.repository.rollouts.keeper import Command, Rollouts
 from headrace.repository.served import LoadSettings
 from headrace.repository.source import ModelSource
 from headrace.repository.stamps import Stamp
@@ -33,6 +36,7 @@ from headrace.repository.store import Store
 from headrace.repository.tensor_layout import TensorSource
 from headrace.repository.upload import Upload
 from headrace.repository.versions import Running, Versions
+from headrace.telemetry.drift.monitors import Drift
 from headrace.workers.devices import gpu_count
 
 log = logging.getLogger(__name__)
@@ -41,6 +45,7 @@ log = logging.getLogger(__name__)
 _SETTLE_S = 0.5
 # A load or an unload answers after this, even if an old version still has requests.
 _RETIRE_WAIT_S = 10.0
+_GIVEN_UP = "The load was given up, as the model or the server was told to stop."
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class ControlSettings:
     may_upload: bool = False
     loads_at_once: int = 4
     retries: int = 0
+    state_dir: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,14 @@ class _Found:
     name: str
     reading: Reading
     stamp: Stamp
-    override: bytes = b""
+    override: ConfigFile | None = None
     folders: Sequence[Path] = ()
+    command: Command | None = None
     upload: Upload | None = None
+
+    def mark_of(self, version: int) -> object:
+        given = self.override and self.override.config.SerializeToString(deterministic=True)
+        return self.stamp.of(version), given, self.reading.serving.for_loading
 
 
 class ModelControl:
@@ -78,6 +89,10 @@ class ModelControl:
         self.requests = LoadRequests(self, is_allowed=settings.mode == "explicit")
         self._versions = Versions(catalog, loading, self.requests)
         self._replacement = Replacement(catalog, self._versions, settings.may_drain_first)
+        state = StateFolder(settings.state_dir or default_state_dir(store.addresses))
+        self.drift = Drift(state)
+        self.rollouts = Rollouts(catalog, self._versions, state, self.drift, self._obey)
+        self._applied: dict[str, _Found] = {}
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         # An LLM sizes its cache by the memory that the one before it has left.
         self._turns = {True: asyncio.Semaphore(settings.loads_at_once), False: asyncio.Semaphore()}
@@ -134,7 +149,7 @@ class ModelControl:
             raise UnavailableError("The server is shutting down.")
         task = self._own(self._load_as_asked(name, override, files))
         self._requested_loads[task] = name
-        await _outcome(task, "The load was given up, as the model or the server was told to stop.")
+        await _outcome(task, _GIVEN_UP)
 
     async def unload(self, name: str, *, with_steps: bool = False) -> None:
         """A requested load of the model is given up, since it may be one that never ends.
@@ -167,6 +182,8 @@ class ModelControl:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.rollouts.stop()
+        await self.drift.stop()
         await self._versions.stop_all()
 
     def _own(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -206,19 +223,28 @@ class ModelControl:
         folders = self.store.scan(may_be_empty=self.settings.mode != "none")
         for name in folders if "*" in wanted else dict.fromkeys(wanted):
             try:
-                await copies.enter_async_context(self.store.fetched(folders.get(name, [])))
-                models.append(self._find(name, folders.get(name, [])))
+                own, choose = folders.get(name, []), partial(self.rollouts.choose, name, None)
+                await copies.enter_async_context(self.store.fetched(own, None, choose))
+                models.append(self._find(name, own))
             except OperatorError as error:
                 models.append(_Found(name, Reading(faults=[str(error)]), Stamp(0, {})))
                 self._tried[name] = [], Stamp(-1, {})  # for the next poll
         return models
 
-    def _find(self, name: str, folders: list[Path], override: ConfigFile | None = None) -> _Found:
+    def _find(
+        self,
+        name: str,
+        folders: list[Path],
+        override: ConfigFile | None = None,
+        command: Command | None = None,
+    ) -> _Found:
         # First, so that a change during the reading shows as one later.
         stamp = self.store.stamp(folders)
-        given = override.config.SerializeToString(deterministic=True) if override else b""
-        self._tried[name] = folders, stamp
-        return _Found(name, self.store.read(name, folders, override), stamp, given, folders)
+        if command is None:
+            self._tried[name] = folders, stamp
+        choose = partial(self.rollouts.choose, name, command)
+        reading = self.store.read(name, folders, override, choose)
+        return _Found(name, reading, stamp, override, folders, command)
 
     async def _follow(self, name: str, folders: list[Path]) -> None:
         try:
@@ -242,12 +268,26 @@ class ModelControl:
             await self.store.look_for(name, is_serving=bool(self._versions.serving(name)))
         await self._load(name, override, files)
 
+    async def _obey(self, name: str, command: Command) -> None:
+        """In any mode, it loads what a rollout's command needs. What runs is not started again."""
+        if (last := self._applied[name]).upload is not None:
+            raise ConflictError(f"The model {name!r} was uploaded: upload it with its versions.")
+        await self.store.look()
+        task = self._own(self._load(name, last.override, None, command=command))
+        self._requested_loads[task] = name
+        try:
+            await _outcome(task, _GIVEN_UP)
+        except OperatorError as error:
+            reason = self.store.without_paths(str(error))
+            raise ConflictError(f"Nothing was changed, as a load failed: {reason}") from None
+
     async def _load(
         self,
         name: str,
         override: ConfigFile | None,
         files: Mapping[str, bytes] | None,
         outer: tuple[str, ...] = (),
+        command: Command | None = None,
     ) -> None:
         try:
             upload = await asyncio.to_thread(Upload, name, files) if files else None
@@ -255,8 +295,9 @@ class ModelControl:
                 folders = [upload.folder]
             elif not (folders := (await asyncio.to_thread(self.store.scan)).get(name, [])):
                 raise UnknownModelError(f"No repository has a model {quoted(name)}.")
-            async with upload.used() if upload else self.store.fetched(folders, override):
-                find = partial(self._find, name, folders, override)
+            choose = partial(self.rollouts.choose, name, command)
+            async with upload.used() if upload else self.store.fetched(folders, override, choose):
+                find = partial(self._find, name, folders, override, command)
                 # Outside the lock, for which a step that leads back here would wait.
                 await self._load_steps(await asyncio.to_thread(find), outer)
                 async with self._locks[name]:
@@ -295,6 +336,28 @@ class ModelControl:
 
     async def _apply(self, found: _Found) -> None:
         """What serves now is retired only if all that is to replace it has started."""
+        name, reading = found.name, found.reading
+        wanted = {source.version for source in reading.sources}
+        if reading.offer is None or (
+            reading.faults and not wanted and self._versions.serving(name)
+        ):
+            # The settings in force stay so.
+            await self._bring_all_in(found, wanted)
+        else:
+            self._applied[name] = found
+            async with self.rollouts.deciding(name, reading.offer, reading.serving, found.command):
+                await self._bring_all_in(found, self.rollouts.wanted(name))
+            # A rollback may have come meanwhile.
+            wanted = self.rollouts.wanted(name)
+        await self.store.note_loaded(found.folders)
+        for ensemble, steps in self._steps.items():
+            if name in steps and self._catalog.entry(ensemble).failure:
+                # The next poll tries it again.
+                self._tried[ensemble] = [], found.stamp
+        serving = self._versions.serving(name)
+        await self._retire([each for version, each in serving.items() if version not in wanted])
+
+    async def _bring_all_in(self, found: _Found, wanted: set[int]) -> None:
         entry, reading = self._catalog.entry(found.name), found.reading
         has_cache, has_limiter = (
             self._loading.cache_bytes > 0,
@@ -302,7 +365,7 @@ class ModelControl:
         )
         if unused := reading.unused_given(has_cache=has_cache, has_limiter=has_limiter):
             log.warning("%s: not acted on: %s", found.name, ", ".join(unused))
-        faults, wanted = list(reading.faults), {source.version for source in reading.sources}
+        faults = list(reading.faults)
         entry.is_loading = True
         try:
             for source in reading.sources:
@@ -321,19 +384,14 @@ class ModelControl:
             if not entry.serving:
                 self._versions.is_tensor_model.pop(found.name, None)
             raise OperatorError(entry.failure)
-        await self.store.note_loaded(found.folders)
-        for name, steps in self._steps.items():
-            if found.name in steps and self._catalog.entry(name).failure:
-                # The next poll tries it again.
-                self._tried[name] = [], found.stamp
-        serving = self._versions.serving(found.name)
-        await self._retire([each for version, each in serving.items() if version not in wanted])
 
     async def _bring_in(self, source: Source, found: _Found, wanted: set[int]) -> None:
-        mark = found.stamp.of(source.version), found.override
+        mark = found.mark_of(source.version)
         size_bytes = found.stamp.size_of(source.version)
         serving = self._versions.serving(source.name)
         same = serving.get(source.version)
+        if source.version not in wanted or (same is not None and found.command is not None):
+            return
         if same is not None and same.mark == mark and same.model.is_ready:
             while same.model.missing_replicas:
                 await same.model.add_replica()
@@ -353,6 +411,8 @@ class ModelControl:
             return new
 
         old = same or next((serving[v] for v in sorted(serving) if v not in wanted), None)
+        if old is None:
+            self._replacement.check_room_for_trial(source, size_bytes)
         if old is None or self._replacement.fits_beside(old, source, size_bytes):
             self._catalog.publish((await start(False)).model)
         else:

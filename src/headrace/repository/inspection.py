@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 from headrace.batching.warmup import read_samples
 from headrace.core.errors import OperatorError
+from headrace.core.toml_file import place_of
 from headrace.repository import python_source
 from headrace.repository.config_rules import faults_of_tensor_model
 from headrace.repository.layout import Reading
@@ -69,7 +70,7 @@ def _inspect_tensor_model(source: TensorSource, found: Findings, completes_confi
     with found.noting():
         with_defaults(source, gpu_count())
     if source.interpreter is not None:
-        with found.noting(source.folder / "serving.toml"):
+        with found.noting(place_of(source.folder / "serving.toml", "python")):
             find_interpreter(source.interpreter, source.name)
     if source.backend == "python":
         completes_configs &= _inspect_python(source, found)

@@ -2,16 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.protos.model_config_pb2 import ModelConfig
+from headrace.core.toml_file import mistake
 from headrace.repository import config_rules, request_rules
 from headrace.repository.backend_choice import ENSEMBLE, backend_of
 from headrace.repository.language_layout import read_language_version
 from headrace.repository.model_config import ConfigFile
+from headrace.repository.rollouts.plan import Offer, Plan, followed
+from headrace.repository.serving_file import Serving, read_serving
 from headrace.repository.source import ModelSource
 from headrace.repository.tensor_layout import (
     EnsembleSource,
@@ -23,7 +26,8 @@ from headrace.repository.unused_fields import unused_fields
 from headrace.workers.environments import ENGINES
 
 Source = ModelSource | TensorSource | EnsembleSource
-Choose = Callable[..., list[int]]
+Choose = Callable[[Offer], Collection[int]]
+"""The versions to load. Without one, they are those of a server with no saved state."""
 
 
 @dataclass
@@ -31,7 +35,7 @@ class Reading:
     """What a model's folder holds. Each message has its file, its line, and what to do."""
 
     sources: list[Source] = field(default_factory=list)
-    """The versions that its policy chooses and that could be read, oldest first."""
+    """The versions that are to be loaded and that could be read, oldest first."""
 
     faults: list[str] = field(default_factory=list)
     unused: dict[str, str] = field(default_factory=dict)
@@ -39,6 +43,9 @@ class Reading:
 
     where: Callable[[str], str] = str
     """The place of a field of its configuration."""
+
+    serving: Serving = field(default_factory=Serving)
+    offer: Offer | None = None
 
     @property
     def step_names(self) -> list[str]:
@@ -99,7 +106,7 @@ def read_model(
     override: ConfigFile | None = None,
     *,
     is_upload: bool = False,
-    choose: "Choose | None" = None,
+    choose: Choose | None = None,
 ) -> Reading:
     reading = Reading()
     try:
@@ -109,9 +116,9 @@ def read_model(
             )
         path = config_path(folder, config_name)
         if override is None:
-            _read_versions(folder, ConfigFile.read(path), reading)
+            _read_versions(folder, ConfigFile.read(path), reading, choose)
         else:
-            _read_requested(folder, override, None if is_upload else path, reading)
+            _read_requested(folder, override, None if is_upload else path, reading, choose)
     except OperatorError as error:
         reading.faults.append(str(error))
     except OSError as error:
@@ -121,7 +128,7 @@ def read_model(
 
 
 def _read_requested(
-    folder: Path, given: ConfigFile, own_path: Path | None, reading: Reading
+    folder: Path, given: ConfigFile, own_path: Path | None, reading: Reading, choose: Choose | None
 ) -> None:
     """An upload has no configuration that is the operator's own."""
     own = ConfigFile(ModelConfig(), "")
@@ -129,15 +136,15 @@ def _read_requested(
         with contextlib.suppress(OperatorError):
             own = ConfigFile.read(own_path)
     request_rules.check_override(given.config, own.config)
-    for version in chosen_versions(folder, given):
+    for version in chosen_versions(folder, given, choose):
         if own_path is None:
             request_rules.check_upload(version, backend_of(given, version))
         else:
             request_rules.check_code(given, own, version, backend_of(given, version))
-    _read_versions(folder, given, reading)
+    _read_versions(folder, given, reading, choose)
 
 
-def _read_versions(folder: Path, file: ConfigFile, reading: Reading) -> None:
+def _read_versions(folder: Path, file: ConfigFile, reading: Reading, choose: Choose | None) -> None:
     def note(faults: config_rules.Faults) -> bool:
         found = [f"{file.where(*place)}: {fault}" for place, fault in faults]
         reading.faults += found
@@ -145,7 +152,9 @@ def _read_versions(folder: Path, file: ConfigFile, reading: Reading) -> None:
 
     reading.where = file.where
     is_faulty = note(config_rules.faults_of_any_model(file.config, folder.name))
-    for version in chosen_versions(folder, file):
+    reading.serving = read_serving(folder / "serving.toml")
+    reading.offer = _offer_of(folder, file, reading.serving)
+    for version in _chosen(folder, reading.offer, choose):
         try:
             backend = backend_of(file, version)
             for name, place in unused_fields(file.config, backend).items():
@@ -167,22 +176,47 @@ def _read_versions(folder: Path, file: ConfigFile, reading: Reading) -> None:
 
 
 def chosen_versions(folder: Path, file: ConfigFile, choose: Choose | None = None) -> list[Path]:
-    versions, policy = version_folders(folder), file.config.version_policy
-    if not versions and file.config.HasField("ensemble_scheduling"):
-        # Its version folder would be empty, and git keeps no such folder.
-        return [folder / "1"]
-    if not versions:
-        raise OperatorError(f"{folder} has no version folder: put its files in {folder / '1'}")
-    if policy.HasField("all"):
-        return list(versions.values())
-    if not policy.HasField("specific"):
-        return list(versions.values())[-(policy.latest.num_versions or 1) :]
-    for missing in sorted(set(policy.specific.versions) - versions.keys()):
+    return _chosen(folder, _offer_of(folder, file, read_serving(folder / "serving.toml")), choose)
+
+
+def _chosen(folder: Path, offer: Offer, choose: Choose | None) -> list[Path]:
+    numbers = choose(offer) if choose else followed(Plan(), offer, None).to_load(offer.chosen)
+    if offer.chosen and not numbers:
         raise OperatorError(
-            f"{file.where('version_policy')}: there is no folder for version {missing}: "
-            f"choose among {', '.join(map(str, versions))}"
+            f"every version in {folder} was rolled back: add one, or name one as the candidate "
+            "of `headrace rollout start`"
         )
-    return [path for number, path in versions.items() if number in policy.specific.versions]
+    return [folder / str(number) for number in sorted(numbers)]
+
+
+def _offer_of(folder: Path, file: ConfigFile, serving: Serving) -> Offer:
+    present, table = list(version_folders(folder)), serving.rollout
+    if not present and not file.config.HasField("ensemble_scheduling"):
+        raise OperatorError(f"{folder} has no version folder: put its files in {folder / '1'}")
+    # An ensemble's version folder would be empty, and git keeps no such folder.
+    chosen, present = (_by_policy(present, file), present) if present else ([1], [1])
+    path = folder / "serving.toml"
+    for key in ("stable", "candidate"):
+        if (number := getattr(table, key, None)) not in (None, *present):
+            raise mistake(path, ("rollout", key), _no_folder(number, present))
+    if table is not None and table.stable is not None and table.stable == table.candidate:
+        raise mistake(path, ("rollout", "candidate"), "stable and candidate must differ")
+    return Offer(present, chosen, table)
+
+
+def _by_policy(present: list[int], file: ConfigFile) -> list[int]:
+    policy = file.config.version_policy
+    if policy.HasField("all"):
+        return present
+    if not policy.HasField("specific"):
+        return present[-(policy.latest.num_versions or 1) :]
+    for missing in sorted(set(policy.specific.versions) - set(present)):
+        raise OperatorError(f"{file.where('version_policy')}: {_no_folder(missing, present)}")
+    return [number for number in present if number in policy.specific.versions]
+
+
+def _no_folder(version: int, present: list[int]) -> str:
+    return f"there is no folder for version {version}: choose among {', '.join(map(str, present))}"
 
 
 def _is_model(folder: Path) -> bool:

@@ -41,6 +41,16 @@ class Replacement:
         needed = sum(_resident_bytes(pid) + growth for pid in old.model.pids)
         return needed <= available_memory_bytes()
 
+    def check_room_for_trial(self, new: Source, size_bytes: int) -> None:
+        """A candidate takes nothing from the stable version. Raises OperatorError."""
+        pinned = self.catalog.entry(new.name).stable
+        stable = None if pinned is None else self.versions.serving(new.name).get(pinned)
+        if stable is not None and not self.fits_beside(stable, new, size_bytes):
+            raise OperatorError(
+                f"version {new.version} does not fit in memory beside version {pinned}, "
+                "which a rollout keeps loaded"
+            )
+
     async def without_room(self, old: Running, start: Start) -> None:
         """Raises OperatorError, with the old version serving if it still can."""
         name = old.model.name

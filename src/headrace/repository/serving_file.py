@@ -1,7 +1,6 @@
 """MODEL/serving.toml: what Triton's configuration has no field for."""
 
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,8 +9,10 @@ import msgspec
 
 from headrace.batching.watchdog import Patience
 from headrace.core.errors import OperatorError
-from headrace.core.settings_file import read_text
+from headrace.core.toml_file import mistake, read_toml
+from headrace.repository.rollouts.settings import Objectives, RolloutSettings
 from headrace.repository.source import MAX_REPLICAS, Instances, WorkerGroup, with_prefill_workers
+from headrace.telemetry.drift.settings import DriftSettings
 from headrace.workers.environments import engine_named
 
 # What makes workers of different engines one model.
@@ -29,7 +30,7 @@ class _ExtraWorkers(msgspec.Struct, forbid_unknown_fields=True):
     options: dict[str, Any] = {}
 
 
-class _Serving(msgspec.Struct, forbid_unknown_fields=True):
+class Serving(msgspec.Struct, forbid_unknown_fields=True):
     python: str | None = None
     background: bool = False
     stall_timeout_secs: _Seconds | None = None
@@ -38,18 +39,31 @@ class _Serving(msgspec.Struct, forbid_unknown_fields=True):
     own_workers: bool = True
     max_replicas: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)] | None = None
     extra_workers: list[_ExtraWorkers] = []
+    rollout: RolloutSettings | None = None
+    objectives: Objectives = Objectives()
+    drift: DriftSettings | None = None
+
+    @property
+    def for_loading(self) -> "Serving":
+        """Without the tables that can change while a version runs."""
+        return msgspec.structs.replace(self, rollout=None, objectives=Objectives(), drift=None)
+
+
+def read_serving(path: Path) -> Serving:
+    return read_toml(path, Serving) if path.exists() else Serving()
 
 
 def worker_groups(
     path: Path, engine: str, options: Mapping[str, object], instances: tuple[Instances, ...]
 ) -> tuple[WorkerGroup, ...]:
     """The model's own workers, and those that the file adds, if there is one."""
-    serving = _read(path)
-    if serving.stall_timeout_secs or serving.load_timeout_secs:
-        raise OperatorError(f"{path}: timeouts are for tensor models: use --stall-timeout-secs")
+    serving = read_serving(path)
+    for key in ("stall_timeout_secs", "load_timeout_secs"):
+        if getattr(serving, key):
+            raise mistake(path, (key,), "timeouts are for tensor models: use --stall-timeout-secs")
     for key in ("background", "calls"):
         if getattr(serving, key):
-            raise OperatorError(f"{path}: {key} is for tensor models: remove it")
+            raise mistake(path, (key,), f"{key} is for tensor models: remove it")
     own = WorkerGroup(
         engine,
         options,
@@ -57,10 +71,13 @@ def worker_groups(
         _interpreter(path, serving.python),
         max_replicas=serving.max_replicas,
     )
-    try:
-        extras = [_extra_group(path, extra, own) for extra in serving.extra_workers]
-    except OperatorError as error:
-        raise OperatorError(f"{path}: {error}") from None
+    extras = []
+    for at, extra in enumerate(serving.extra_workers):
+        try:
+            extras.append(_extra_group(path, extra, own))
+        except OperatorError as error:
+            keys = ("extra_workers", at, *(["engine"] if extra.engine is not None else []))
+            raise mistake(path, keys, str(error)) from None
     return with_prefill_workers([own, *extras])
 
 
@@ -82,20 +99,20 @@ def _extra_group(path: Path, extra: _ExtraWorkers, own: WorkerGroup) -> WorkerGr
 
 def own_interpreter(path: Path) -> str | None:
     """Of a tensor model."""
-    serving = _read(path)
+    serving = read_serving(path)
     for key in ("extra_workers", "max_replicas", "own_workers"):
-        if getattr(serving, key) != getattr(_Serving(), key):
-            raise OperatorError(f"{path}: {key} is for LLMs: use instance_group")
+        if getattr(serving, key) != getattr(Serving(), key):
+            raise mistake(path, (key,), f"{key} is for LLMs: use instance_group")
     return _interpreter(path, serving.python)
 
 
 def is_background(path: Path) -> bool:
-    return _read(path).background
+    return read_serving(path).background
 
 
 def patience_of(path: Path, stall_s: float | None) -> Patience:
     """`stall_s` is the server's, if the operator has given one."""
-    serving = _read(path)
+    serving = read_serving(path)
     return Patience(
         serving.stall_timeout_secs or stall_s or Patience.stall_s,
         serving.load_timeout_secs or Patience.load_s,
@@ -105,14 +122,7 @@ def patience_of(path: Path, stall_s: float | None) -> Patience:
 
 def named_calls(path: Path) -> tuple[str, ...]:
     """The models that its code may call for a key that may not."""
-    return _read(path).calls
-
-
-def _read(path: Path) -> _Serving:
-    try:
-        return msgspec.convert(tomllib.loads(read_text(path) if path.exists() else ""), _Serving)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise OperatorError(f"{path}: {error}") from None
+    return read_serving(path).calls
 
 
 def _interpreter(path: Path, given: str | None) -> str | None:

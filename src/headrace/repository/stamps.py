@@ -16,6 +16,9 @@ class Stamp:
     versions: dict[int, tuple[int, int]]
     """The mark of each, and its size in bytes."""
 
+    serving_file: int = 0
+    """Apart, since not every change in it is a reason to start a version again."""
+
     def of(self, version: int) -> tuple[int, int]:
         return self.shared, self.versions.get(version, (0, 0))[0]
 
@@ -32,15 +35,17 @@ def stamp_of(folder: Path, *, is_copy: bool = False) -> Stamp:
         # `cp` can keep the time of modification, but not that of change.
         return path, facts.st_size, facts.st_ctime_ns
 
-    shared, versions = [], {}
+    shared, serving_file, versions = [], [], {}
     with contextlib.suppress(OSError):
         for entry in sorted(folder.iterdir()):
             files = [mark(*each) for each in _files(str(entry), set())]
             if is_version(entry.name):
                 versions[int(entry.name)] = hash(tuple(files)), sum(file[1] for file in files)
+            elif entry.name.startswith("serving.toml"):  # with an editor's backups
+                serving_file += files
             else:
                 shared += files
-    return Stamp(hash(tuple(shared)), versions)
+    return Stamp(hash(tuple(shared)), versions, hash(tuple(serving_file)))
 
 
 def _files(path: str, seen: set[tuple[int, int]]) -> list[tuple[str, os.stat_result]]:

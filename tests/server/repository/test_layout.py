@@ -195,4 +195,4 @@ def test_serving_toml_adds_prefill_workers_like_the_models_own_and_bounds_its_ow
 def test_a_fault_in_serving_toml_is_named(model, text, cause):
     folder = model()
     (folder / "serving.toml").write_text(text)
-    assert re.search(rf"serving\.toml: .*{cause}", fault_of(folder))
+    assert re.search(rf"serving\.toml, line \d: .*{cause}", fault_of(folder))

@@ -1,0 +1,77 @@
+"""A TOML file that people write, whose every mistake is told with its line."""
+
+import bisect
+import contextlib
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from headrace.core.errors import OperatorError
+from headrace.core.settings_file import read_text
+
+_T = TypeVar("_T")
+
+Key = str | int
+
+_LONGEST_VALUE_LINES = 200
+
+
+def read_toml(path: Path, shape: type[_T]) -> _T:
+    """Raises OperatorError."""
+    text = read_text(path)
+    try:
+        return msgspec.convert(tomllib.loads(text), shape)
+    except msgspec.ValidationError as error:
+        cause, keys = _cause_and_keys(str(error))
+        raise mistake(path, keys, cause) from None
+    except (ValueError, RecursionError) as error:
+        cause, _, place = str(error).partition(" (at ")
+        at = re.match(r"line (\d+)", place)
+        # With no place, it is the first statement that never ends.
+        line = at[1] if at else _first_line(text, None)
+        raise OperatorError(f"{path}, line {line}: not valid TOML: {cause}") from None
+
+
+def place_of(path: Path, *keys: Key) -> str:
+    return f"{path}, line {_first_line(read_text(path), keys)}"
+
+
+def mistake(path: Path, keys: tuple[Key, ...], cause: str) -> OperatorError:
+    return OperatorError(f"{place_of(path, *keys)}: {cause}")
+
+
+def _cause_and_keys(message: str) -> tuple[str, tuple[Key, ...]]:
+    cause, _, place = message.partition(" - at `$")
+    steps = re.findall(r"\.(\w+)|\[(\d+)\]", place)
+    keys = tuple(name or int(number) for name, number in steps)
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+        return f"unknown field `{unknown[1]}`: correct or remove it", (*keys, unknown[1])
+    name = place.strip(".`")
+    return f"{name}: {cause}" if name else cause, keys
+
+
+def _first_line(text: str, keys: tuple[Key, ...] | None) -> int:
+    """tomllib keeps no places. So it reads beginnings of the text, to find the first that has
+    the key: that holds for dotted keys, inline tables and values of several lines alike."""
+    lines = text.split("\n")
+
+    def has_reached(count: int) -> bool:
+        for end in range(count, min(count + _LONGEST_VALUE_LINES, len(lines)) + 1):
+            with contextlib.suppress(ValueError, RecursionError):
+                document = tomllib.loads("\n".join(lines[:end]))
+                return keys is not None and _has(document, keys)
+        return True
+
+    return bisect.bisect_left(range(1, len(lines)), True, key=has_reached) + 1
+
+
+def _has(value: Any, keys: tuple[Key, ...]) -> bool:
+    try:
+        for key in keys:
+            value = value[key]
+    except (LookupError, TypeError):
+        return False
+    return True
