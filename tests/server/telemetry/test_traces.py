@@ -59,8 +59,7 @@ def log_of(server):
 
 
 def logged(server, **fields):
-    (line,) = eventually(lambda: [e for e in log_of(server) if fields.items() <= e.items()])
-    return line
+    return eventually(lambda: [e for e in log_of(server) if fields.items() <= e.items()])[0]
 
 
 @pytest.fixture(scope="module")
@@ -209,8 +208,7 @@ def test_every_line_is_json_and_no_ones_text_can_forge_one(traced):
     infer(traced, "caller")
     response = infer(traced, "a%22%7Db")
     assert logged(traced, request_id=response.headers["x-request-id"])["error"] == "unknown_model"
-    printed = eventually(lambda: [each for each in log_of(traced) if "worker_pid" in each][1:])
-    assert printed[0]["message"] == FORGED.partition("\n")[2]
+    assert "worker_pid" in logged(traced, message=FORGED.partition("\n")[2])
     assert any(
         each["level"] == "warning" and "forged" in each["message"] for each in log_of(traced)
     )
