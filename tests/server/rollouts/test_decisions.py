@@ -1,17 +1,21 @@
 """The judge, the split and the comparison, with no server."""
 
+import asyncio
 import random
 import struct
+from unittest.mock import Mock
 
 import pytest
 
 from headrace.core.caller import Caller
 from headrace.core.generation import Chat, Delta, GenerateRequest, Message
 from headrace.core.inference import InferRequest, InferResponse, Tensor
+from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.repository.chat_json import write_chat
 from headrace.repository.rollouts.comparison import Answer, difference
 from headrace.repository.rollouts.judge import Judge
 from headrace.repository.rollouts.settings import Objectives
+from headrace.repository.rollouts.shadow import Shadow
 from headrace.repository.rollouts.split import Split, thread_of
 from headrace_backends.contract.datatypes import join_strings
 
@@ -129,3 +133,22 @@ def test_how_a_stream_is_cut_makes_no_difference():
         difference(ours, theirs, 0, streams=True)
         == "the text of choice 0 differs after 4 characters"
     )
+
+
+def test_a_copy_is_sent_only_after_the_answer_and_no_key_pays_for_it():
+    async def copy_of(request):
+        sent = asyncio.Queue()
+        candidate = Mock(config=ModelConfig())
+        candidate.submit = lambda copy, _: sent.put_nowait(copy) or Mock()
+        shadow = Shadow(candidate, id)
+        shadow.percent = 100
+        watch = shadow.watch(request)
+        await asyncio.sleep(0)
+        assert sent.empty()
+        watch.on_end(None, None)
+        return await sent.get()
+
+    caller = Caller(tenant="mill", limits=(("m",),), accounts=(Mock(),))
+    copy = asyncio.run(copy_of(InferRequest([], caller=caller))).caller
+    assert (copy.accounts, copy.limits) == ((), caller.limits)
+    assert copy.tenant != caller.tenant
