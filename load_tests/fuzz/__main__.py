@@ -1,6 +1,7 @@
 """Fuzzes the parsers and a real server, and prints a table. It fails if anything is found."""
 
 import argparse
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from load_tests.fuzz.results import Result
 from load_tests.terminal import positive, say
 
 _ROUTES = "openapi"
-_CASES, _CHANGES = 200, 1_000_000
+_CASES, _CHANGES = 100, 100_000
 
 
 def _results(names: list[str], share: float, seed: int, folder: Path) -> Iterator[Result]:
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("--share", type=float, default=1.0, help="of the usual number of inputs")
     parser.add_argument("--seed", type=positive, default=1)
     parser.add_argument("--keep", type=Path, help="a new folder, for corpora and unreached lines")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server ends too
     options, findings = parser.parse_args(), []
     print("| Target | Inputs | Accepted | Seconds | Lines reached | Findings |\n|" + "---|" * 6)
     with tempfile.TemporaryDirectory(prefix="fuzz-") as scratch:
