@@ -9,6 +9,7 @@ import mmap
 import os
 import struct
 import tempfile
+import time
 import weakref
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,9 @@ _INLINE = -1
 _INLINE_BYTES = 16 << 10
 # For each direction. The file is sparse: a page exists only once it has been written.
 _HALF_BYTES = 16 << 30
+# Pages are kept for the next payload: up to this much, and those that were used this recently.
 _KEPT_BYTES = 32 << 20
+_KEPT_S = 5.0
 _MAX_MESSAGE_BYTES = 1 << 30
 
 
@@ -54,7 +57,8 @@ class Channel:
         self._outbox = mmap.mmap(memory, _HALF_BYTES, offset=ours)
         self._inbox = memoryview(mmap.mmap(memory, _HALF_BYTES, offset=_HALF_BYTES - ours))
         self._lent: deque[tuple[int, int]] = deque()
-        self.lent_bytes = self._touched_bytes = 0
+        self.lent_bytes = self._touched_bytes = self._recent_bytes = 0
+        self._recent_since = time.monotonic()
         self._unread = bytearray()
         self.owed = 0
         """Payloads that were read from shared memory, and that the next frame will hand back."""
@@ -121,6 +125,7 @@ class Channel:
                     f"tensors of {size} bytes find no room in the machine's shared memory"
                 ) from None
             self._touched_bytes += more
+        self._recent_bytes = max(self._recent_bytes, place + size)
         self._lent.append((place, place + size))
         self.lent_bytes += size
         return place
@@ -131,9 +136,17 @@ class Channel:
         for _ in range(count):
             start, end = self._lent.popleft()
             self.lent_bytes -= end - start
-        if not self._lent and self._touched_bytes > _KEPT_BYTES:
-            self._outbox.madvise(mmap.MADV_REMOVE, _KEPT_BYTES, self._touched_bytes - _KEPT_BYTES)
-            self._touched_bytes = _KEPT_BYTES
+        if not self._lent:
+            self._shrink()
+
+    def _shrink(self) -> None:
+        kept = _KEPT_BYTES
+        if (now := time.monotonic()) - self._recent_since >= _KEPT_S:
+            kept = min(kept, self._recent_bytes + -self._recent_bytes % mmap.PAGESIZE)
+            self._recent_bytes, self._recent_since = 0, now
+        if self._touched_bytes > kept:
+            self._outbox.madvise(mmap.MADV_REMOVE, kept, self._touched_bytes - kept)
+            self._touched_bytes = kept
 
 
 def _frame_size(data: bytearray) -> int:

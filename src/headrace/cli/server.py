@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import gc
 import logging
 import os
@@ -16,6 +15,7 @@ from dataclasses import dataclass
 import uvloop
 
 from headrace.api.settings import ApiSettings
+from headrace.cli import heap
 from headrace.cli.banner import banner
 from headrace.cli.log_output import announce
 from headrace.repository.catalog import Catalog
@@ -25,8 +25,6 @@ from headrace.repository.source import ModelSource
 from headrace.repository.store import Store
 
 log = logging.getLogger(__name__)
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class Server:
         # The loop waits this long for the GIL at each event, while a thread parses a large body.
         sys.setswitchinterval(0.0005)
         _allow_many_connections()
-        _reuse_large_buffers()
+        heap.reuse_large_buffers()
         uvloop.run(self._run())
 
     async def _run(self) -> None:
@@ -121,6 +119,7 @@ class Server:
             await self._is_listening.wait()
             # A full collection over all that start-up made would stall every stream.
             gc.freeze()
+            heap.keep_trimming()
             text = banner(
                 self._catalog,
                 self._addresses,
@@ -141,13 +140,6 @@ def _allow_many_connections() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-
-
-def _reuse_large_buffers() -> None:
-    """Or glibc gives each large body's memory back at once, and the next pays for every page."""
-    if (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)) is not None:
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 async def _until(
