@@ -103,6 +103,15 @@ def test_a_body_that_is_refused_does_not_cost_the_connection(server):
     assert responses.value() == 4
 
 
+def test_a_refused_request_is_not_told_to_continue(server):
+    connection = server.connect()
+    lines = "Expect: 100-continue", "Transfer-Encoding: chunked"
+    connection.sendall(head(*lines) + b"zz\r\n")
+    responses = Responses(connection)
+    assert responses.next()[0] == 400
+    assert responses.is_closed()
+
+
 def test_an_offer_of_http2_is_passed_over(server):
     offer = "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAEAAEAA"
     connection = server.connect()

@@ -103,7 +103,8 @@ class HttpRequest:
                 transport.close()
 
     async def _receive(self) -> Message:
-        if self.headers.pop(b"expect", b"").lower() == b"100-continue" and not self._has_begun:
+        is_expected = self.headers.pop(b"expect", b"").lower() == b"100-continue"
+        if is_expected and not (self._has_begun or self.has_ended):
             self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
         while not self.has_ended:
             if self.parts or (self.is_whole and not self._has_given_body):
