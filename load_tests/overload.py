@@ -26,6 +26,7 @@ from headrace.bench.run import Run, Session
 from headrace.bench.v2 import V2Grpc, V2Http
 from headrace.core.inference import Tensor
 from load_tests.chat.local import HOST
+from load_tests.chat.process import ServerProcess
 from load_tests.chat.results import BenchmarkError
 from load_tests.fleet.tables import table, verdict
 from load_tests.random_llama import WORDS, save_random_llama
@@ -41,14 +42,14 @@ _ROW = [Tensor("IN", "FP32", (1, 256), bytes(1024))]
 _TENSOR_CONFIG = f"""backend: "python" max_batch_size: {_BATCH} dynamic_batching {{}}
 input {{ name: "IN" data_type: TYPE_FP32 dims: [256] }}
 output {{ name: "OUT" data_type: TYPE_FP32 dims: [256] }}"""
-# It stands in for a model whose batch takes 40 ms of a core.
+# It stands in for a model whose batch takes 80 ms of a core.
 _TENSOR_MODEL = """
 import time
 import triton_python_backend_utils as pb_utils
 
 class TritonPythonModel:
     def execute(self, requests):
-        done_at = time.thread_time() + 0.04
+        done_at = time.thread_time() + 0.08
         while time.thread_time() < done_at:
             pass
         outputs = (pb_utils.Tensor("OUT", each.inputs()[0].as_numpy()) for each in requests)
@@ -85,6 +86,8 @@ class Result:
     peak: float
     goodput: float
     worst_health_ms: float
+    server_us: float
+    """The server's own CPU time for each request offered."""
 
     @property
     def row(self) -> list[str]:
@@ -95,14 +98,16 @@ class Result:
             *(f"{share:.0%}", verdict(f"{GOODPUT_GOAL:.0%}", share >= GOODPUT_GOAL)),
             f"{self.worst_health_ms:,.0f}",
             verdict(f"{HEALTH_GOAL_MS}", self.worst_health_ms <= HEALTH_GOAL_MS),
+            f"{self.server_us:,.0f}",
         ]
 
 
 def _chats(http: HttpClient) -> Iterator[Session]:
-    """No two prompts are alike, so that each costs the same."""
+    """No prompt is cached. Lengths differ, so that streams do not all end together."""
     api, chance = OpenAi(http, "llm"), Random()
     while True:
-        yield [api.chat([{"role": "user", "content": " ".join(chance.choices(WORDS, k=32))}], 16)]
+        question = {"role": "user", "content": " ".join(chance.choices(WORDS, k=32))}
+        yield [api.chat([question], chance.randint(12, 20))]
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,7 @@ TARGETS = {
 
 
 async def measure(folder: Path, names: list[str], plan: Plan) -> list[Result]:
-    save_random_llama(folder / "llama", width=256, layers=4)
+    save_random_llama(folder / "llama", width=768, layers=4)
     # One thread, as the clients share the machine.
     options = f'{{"model": "{folder}/llama", "num_threads": 1, "max_num_seqs": {_BATCH}}}'
     files = {"llm/config.pbtxt": 'backend: "embedded"', "llm/1/model.json": options}
@@ -143,11 +148,11 @@ async def measure(folder: Path, names: list[str], plan: Plan) -> list[Result]:
             ["-m", "headrace", "serve", "--model-store", folder / "models"]
         ) as server:
             prober.submit(int).result()
-            return [each for n in names for each in await _overload(n, server.ports, plan, prober)]
+            return [each for n in names for each in await _overload(n, server, plan, prober)]
 
 
-async def _overload(name: str, ports: list[int], plan: Plan, prober: Executor) -> list[Result]:
-    target, results = TARGETS[name], []
+async def _overload(name: str, server: ServerProcess, plan: Plan, prober: Executor) -> list[Result]:
+    target, ports, results = TARGETS[name], server.ports, []
     port = ports[2 if target.scheme == "grpc" else 0]
     endpoint = Endpoint(target.scheme, HOST, port, timeout_s=plan.timeout_s)
     # The peak: a full batch always waits, and nothing is refused or wasted.
@@ -158,10 +163,13 @@ async def _overload(name: str, ports: list[int], plan: Plan, prober: Executor) -
     deadline = {"x-headrace-deadline-ms": f"{1000 * plan.timeout_s / 3:.0f}"}
     for headers, factor in itertools.product(({}, deadline), plan.factors):
         health = asyncio.wrap_future(prober.submit(worst_health_ms, ports[0], plan.duration_s))
+        cpu_s = server.cpu_s(with_children=False)
         with target.client(replace(endpoint, headers=headers)) as client:
             run = await open_loop(target.sessions(client), poisson(factor * peak), plan.duration_s)
         offered, goodput = run.ended / plan.duration_s, plan.goodput(run)
-        results.append(Result(name, factor, bool(headers), offered, peak, goodput, await health))
+        server_us = 1e6 * (server.cpu_s(with_children=False) - cpu_s) / run.ended
+        figures = offered, peak, goodput, await health, server_us
+        results.append(Result(name, factor, bool(headers), *figures))
         say(" ".join(results[-1].row))
         if offered < 0.9 * factor * peak:
             raise BenchmarkError(f"the client could not offer {factor * peak:,.0f} a second")
@@ -182,15 +190,17 @@ def worst_health_ms(port: int, duration_s: float) -> float:
 
 def render(results: list[Result]) -> str:
     head = ["", "deadline", "load", "offered/s", "peak/s", "good/s", "of the peak", "goal"]
-    return table([*head, "worst health, ms", "goal"], [each.row for each in results])
+    return table(
+        [*head, "worst health, ms", "goal", "server µs a request"], [each.row for each in results]
+    )
 
 
 def main() -> str:
     parser = argparse.ArgumentParser(prog="python -m load_tests.overload", description=__doc__)
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
-    parser.add_argument("--factors", nargs="+", type=positive, default=[2, 10])
-    parser.add_argument("--timeout-ms", type=positive, default=1000)
-    parser.add_argument("--seconds", type=positive, default=8, help="measured, for each load")
+    parser.add_argument("--factors", nargs="+", type=positive, default=[10])
+    parser.add_argument("--timeout-ms", type=positive, default=2000)
+    parser.add_argument("--seconds", type=positive, default=12, help="measured, for each load")
     options = parser.parse_args()
     plan = Plan(options.timeout_ms / 1000, options.seconds, options.factors)
     with tempfile.TemporaryDirectory() as folder:

@@ -17,12 +17,13 @@ def raise_refusal(response: Response) -> None:
 def chat_text(response: Response, tokens: int, *, is_streamed: bool) -> str:
     raise_refusal(response)
     if is_streamed:
-        *events, done, rest = bytes(response.body).split(b"\n\n")
-        parts = [msgspec.json.decode(each.removeprefix(b"data: ")) for each in events]
+        events, done, rest = bytes(response.body).partition(b"data: [DONE]\n\n")
+        lines = filter(None, events.split(b"\n"))
+        parts = [msgspec.json.decode(each.removeprefix(b"data: ")) for each in lines]
         for part in parts:
             _raise_error_in(part)
-        if (done, rest) != (b"data: [DONE]", b""):
-            raise BrokenPromiseError(f"the stream ends with {(done + rest)[:200]!r}")
+        if rest or not done:
+            raise BrokenPromiseError("the stream does not end with its one [DONE]")
     else:
         parts = [msgspec.json.decode(response.body)]
     choices = [choice for part in parts for choice in part["choices"]]

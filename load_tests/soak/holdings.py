@@ -65,7 +65,7 @@ class Memory:
 
 
 def _warm_and_last(samples: Sequence[int]) -> tuple[float, float]:
-    """Of thirty minutes, these are the fifth and the last."""
-    stretch = max(1, len(samples) // 30)
+    """Of thirty minutes, these are the third to the fifth, and the last three."""
+    stretch = max(1, len(samples) // 10)
     warm_at = max(stretch, len(samples) // 6)
     return median(samples[warm_at - stretch : warm_at]), median(samples[-stretch:])

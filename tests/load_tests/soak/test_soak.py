@@ -90,7 +90,11 @@ def piece(text, reason=None):
     return {"choices": [{"delta": {"content": text}, "finish_reason": reason}]}
 
 
-DONE, LAST, USAGE = "[DONE]", piece("b", "length"), {"choices": [], "usage": {"completion_tokens": 2}}
+DONE, LAST, USAGE = (
+    "[DONE]",
+    piece("b", "length"),
+    {"choices": [], "usage": {"completion_tokens": 2}},
+)
 
 
 def test_a_stream_has_one_end_and_all_its_tokens():
@@ -98,6 +102,7 @@ def test_a_stream_has_one_end_and_all_its_tokens():
     for events, tokens in (
         ((piece("a"), LAST, USAGE), 2),
         ((piece("a"), USAGE, DONE), 2),
+        ((piece("a"), LAST, USAGE, DONE, DONE), 2),
         ((LAST, LAST, USAGE, DONE), 2),
         ((piece("a"), LAST, USAGE, DONE), 3),
     ):
@@ -115,9 +120,9 @@ def test_a_count_that_does_not_come_back_is_a_leak():
 
 def test_memory_may_grow_while_it_warms_up_and_may_spike_but_may_not_creep():
     memory = Memory()
-    memory.samples["warms up"] = [50] * 200 + [100] * 1599 + [200]
+    memory.samples["warms up"] = [50] * 150 + [100] * 1649 + [200]
     memory.samples["creeps"] = [100 + n / 250 for n in range(1800)]
-    assert memory.faults() == ["the memory of creeps grew by 5.9%"]
+    assert memory.faults() == ["the memory of creeps grew by 6.0%"]
 
 
 def test_a_stack_trace_in_the_log_is_a_fault():
