@@ -11,6 +11,7 @@ from headrace.access.rights import INSPECT, READ
 from headrace.api.admin_routes import admin_routes
 from headrace.api.cold_rules import ADMIT, needs, rule_of
 from headrace.api.console_routes import console_routes
+from headrace.api.drift_routes import drift_routes
 from headrace.api.openai.model_routes import model_routes
 from headrace.api.openai.responses.routes import stored_response_routes
 from headrace.api.post_routes import POST_ROUTES
@@ -90,6 +91,7 @@ def http_port_routers(services: Services, metrics: APIRouter) -> list[APIRouter]
         metrics,
         admin_routes(),
         rollout_routes(),
+        drift_routes(),
         stored,
         document,
         console_routes(),

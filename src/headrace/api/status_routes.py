@@ -12,6 +12,7 @@ from headrace.api.services import Services
 from headrace.repository.rollouts.report import rollout_metrics
 from headrace.repository.served import ServedModel
 from headrace.telemetry import exposition
+from headrace.telemetry.drift.metrics import drift_text
 from headrace.telemetry.host_metrics import HostMetrics
 from headrace.telemetry.triton_metrics import models_text
 
@@ -42,6 +43,7 @@ def metrics_routes(services: Services) -> APIRouter:
         collector = exposition.Exposition(catalog.metrics)
         models = models_text([(_labels(model), model.stats) for model in catalog.served()])
         models += rollout_metrics(seen.control.rollouts.of, catalog.entries)
+        models += drift_text(seen.control.drift, catalog.served())
         # A Python model's own metrics may name any model.
         text = models + host.text() + ("" if seen.caller.limits else seen.custom_metrics.text())
         return Response(collector.render() + text.encode(), media_type=exposition.CONTENT_TYPE)
