@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from random import randrange
 from typing import Literal
 
 import numpy as np
@@ -61,7 +62,7 @@ _SUMMARIES: dict[str, Callable[[Excerpt], float | np.number]] = {
     "max": lambda row: row.elements.max(),
     "argmax": lambda row: row.elements.argmax(),
     "size": lambda row: row.size,
-    "element": lambda row: np.random.default_rng().choice(row.elements),
+    "element": lambda row: row.elements[randrange(len(row.elements))],
 }
 
 

@@ -9,7 +9,7 @@ import tritonclient.grpc
 import tritonclient.http
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.server.running_server import ADMIN_FLAG, PATIENCE_S, RunningServer
+from tests.server.running_server import ADMIN_FLAG, PATIENCE_S, RunningServer, eventually
 from tests.server.text import scripted
 from tests.tensor_models import ECHO, echo_config, write_model
 
@@ -177,8 +177,7 @@ def test_a_new_version_keeps_the_baseline_of_each_tensor_that_has_not_changed(se
     outputs, new = [f"OUTPUT0[{n}]" for n in range(4)], np.ones((2, 4), np.int32)
     after = send_until(server, "changing", lambda: send(new), "drifted", outputs)
     assert (after["version"], after["baseline_taken_at"]) == (2, before["baseline_taken_at"])
-    while len(report(server, "changing")["features"]) < 16:
-        send(new)
+    eventually(lambda: send(new) or len(report(server, "changing")["features"]) == 16)
 
     ignoring = DRIFT + 'ignore = ["OUTPUT0", "INPUT1[3]", "TYPO"]'
     (folder / "models" / "changing" / "serving.toml").write_text(ignoring)
