@@ -30,8 +30,9 @@ from load_tests.terminal import positive, print_outcome, say
 
 CLIENTS = {"tiny": 64, "echo": 8}
 TURN_S = 0.25
-# The default rate. A tenth of the default window, so that a short run pays for scoring too.
-SERVING = "[drift]\nwindow = 100\n"
+# It has half the turns and saves up between them, so this is the default rate while it is loaded.
+# The window is a tenth of the default, so that a short run pays for scoring too.
+SERVING = "[drift]\nsamples_per_sec = 10\nwindow = 100\n"
 HEAD = """\
 | Model | Requests/s without | With | Cost, ± 95% | Server's µs a request, without | With | Samples/s |
 |---|---|---|---|---|---|---|"""  # noqa: E501

@@ -15,10 +15,8 @@ from headrace.core.inference import Buffer, Tensor
 from headrace.core.signature import Signature, TensorSpec
 from headrace.telemetry.drift.histograms import Values
 from headrace.telemetry.drift.report import Side
+from headrace.telemetry.drift.settings import MAX_ELEMENTS
 from headrace_backends.contract.datatypes import LAYOUTS
-
-MAX_ELEMENTS = 2048
-"""Of a larger row, this many are drawn. Of strings, only the first so many are looked at."""
 
 _HASHED_BYTES = 256
 

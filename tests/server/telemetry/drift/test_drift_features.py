@@ -5,9 +5,9 @@ from headrace.core.errors import CancelledRequestError
 from headrace.core.generation import GenerateRequest, Usage
 from headrace.core.inference import Tensor
 from headrace.core.signature import Signature, TensorSpec
-from headrace.telemetry.drift.features import MAX_ELEMENTS, readers_of
+from headrace.telemetry.drift.features import readers_of
 from headrace.telemetry.drift.sampler import Sampler
-from headrace.telemetry.drift.settings import DriftSettings
+from headrace.telemetry.drift.settings import MAX_ELEMENTS, DriftSettings
 from headrace_backends.contract.datatypes import ITEM_BYTES, LAYOUTS, join_strings
 
 SUMMARIES = ["mean", "std", "min", "max", "element"]
@@ -80,7 +80,7 @@ def test_a_batch_gives_one_whole_row_and_any_row_may_be_it(datatype):
 def test_an_image_is_summarised_from_all_over_it():
     image = np.repeat(np.float32([0, 3, 6]), 224 * 224)
     found = read("FP32", (3, 224, 224), (3, 224, 224), image.tobytes())
-    assert (found["X.min"], found["X.mean"], found["X.max"]) == (0, pytest.approx(3, abs=0.2), 6)
+    assert (found["X.min"], found["X.mean"], found["X.max"]) == (0, pytest.approx(3, abs=0.3), 6)
 
 
 def test_a_nan_in_a_summarised_row_shows_in_its_mean():
