@@ -15,12 +15,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import uvloop
+
 from headrace.bench.connections import Endpoint
 from headrace.bench.http import HttpClient
 from headrace.bench.loops import closed_loop
 from headrace.bench.run import Request
 from headrace.bench.v2 import V2Http
-
 from headrace.core.inference import Tensor
 from load_tests.chat.process import ServerProcess
 from load_tests.chat.results import BenchmarkError

@@ -58,9 +58,9 @@ def worker_groups(
 ) -> tuple[WorkerGroup, ...]:
     """The model's own workers, and those that the file adds, if there is one."""
     serving = read_serving(path)
-    for key in ("stall_timeout_secs", "load_timeout_secs"):
-        if getattr(serving, key):
-            raise mistake(path, (key,), "timeouts are for tensor models: use --stall-timeout-secs")
+    if serving.stall_timeout_secs:
+        key = "stall_timeout_secs"
+        raise mistake(path, (key,), f"{key} is for tensor models: use --stall-timeout-secs")
     for key in ("background", "calls"):
         if getattr(serving, key):
             raise mistake(path, (key,), f"{key} is for tensor models: remove it")
@@ -70,6 +70,7 @@ def worker_groups(
         instances if serving.own_workers else (Instances(0),),
         _interpreter(path, serving.python),
         max_replicas=serving.max_replicas,
+        load_timeout_s=serving.load_timeout_secs,
     )
     extras = []
     for at, extra in enumerate(serving.extra_workers):
@@ -91,9 +92,13 @@ def _extra_group(path: Path, extra: _ExtraWorkers, own: WorkerGroup) -> WorkerGr
         interpreter = interpreter or own.interpreter
     else:
         raise OperatorError('each of extra_workers needs an `engine`, or `role = "prefill"`')
-    instances = (Instances(extra.count),)
     return WorkerGroup(
-        engine, inherited | extra.options, instances, interpreter, extra.role or "both"
+        engine,
+        inherited | extra.options,
+        (Instances(extra.count),),
+        interpreter,
+        extra.role or "both",
+        load_timeout_s=own.load_timeout_s,
     )
 
 
