@@ -21,7 +21,8 @@ from headrace.core.errors import (
 )
 from headrace.core.state_folder import StateFolder, default_state_dir
 from headrace.repository.catalog import Catalog
-from headrace.repository.layout import Reading, Source
+from headrace.repository.intake import Found, Intake
+from headrace.repository.layout import Reading
 from headrace.repository.load_requests import LoadRequests
 from headrace.repository.loading import fetch_outline
 from headrace.repository.model_config import ConfigFile
@@ -35,7 +36,7 @@ from headrace.repository.stamps import Stamp
 from headrace.repository.store import Store
 from headrace.repository.tensor_layout import TensorSource
 from headrace.repository.upload import Upload
-from headrace.repository.versions import Running, Versions
+from headrace.repository.versions import Versions
 from headrace.telemetry.drift.monitors import Drift
 from headrace.workers.devices import gpu_count
 
@@ -43,8 +44,6 @@ log = logging.getLogger(__name__)
 
 # Files that have not changed for this long are taken to be whole.
 _SETTLE_S = 0.5
-# A load or an unload answers after this, even if an old version still has requests.
-_RETIRE_WAIT_S = 10.0
 _GIVEN_UP = "The load was given up, as the model or the server was told to stop."
 
 
@@ -61,21 +60,6 @@ class ControlSettings:
     state_dir: Path | None = None
 
 
-@dataclass(frozen=True)
-class _Found:
-    name: str
-    reading: Reading
-    stamp: Stamp
-    override: ConfigFile | None = None
-    folders: Sequence[Path] = ()
-    command: Command | None = None
-    upload: Upload | None = None
-
-    def mark_of(self, version: int) -> object:
-        given = self.override and self.override.config.SerializeToString(deterministic=True)
-        return self.stamp.of(version), given, self.reading.serving.for_loading
-
-
 class ModelControl:
     """Whoever makes one must `stop` it."""
 
@@ -88,14 +72,13 @@ class ModelControl:
         self._loading = loading
         self.requests = LoadRequests(self, is_allowed=settings.mode == "explicit")
         self._versions = Versions(catalog, loading, self.requests)
-        self._replacement = Replacement(catalog, self._versions, settings.may_drain_first)
+        replacement = Replacement(catalog, self._versions, settings.may_drain_first)
+        self._intake = Intake(replacement, store, loading, settings.loads_at_once, settings.retries)
         state = StateFolder(settings.state_dir or default_state_dir(store.addresses))
         self.drift = Drift(state)
         self.rollouts = Rollouts(catalog, self._versions, state, self.drift, self._obey)
-        self._applied: dict[str, _Found] = {}
+        self._applied: dict[str, Found] = {}
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        # An LLM sizes its cache by the memory that the one before it has left.
-        self._turns = {True: asyncio.Semaphore(settings.loads_at_once), False: asyncio.Semaphore()}
         self._tried: dict[str, tuple[list[Path], Stamp]] = {}
         self._steps: dict[str, list[str]] = {}
         """Of each ensemble that is wanted."""
@@ -105,11 +88,11 @@ class ModelControl:
     async def start(self, given: ModelSource | None = None) -> None:
         """Loads the model that is given, or else those of the store."""
         if given:
-            return await self._start([_Found(given.name, Reading([given]), Stamp(0, {}))])
+            return await self._start([Found(given.name, Reading([given]), Stamp(0, {}))])
         async with contextlib.AsyncExitStack() as copies:
             return await self._start(await self._at_start(copies))
 
-    async def _start(self, models: list[_Found]) -> None:
+    async def _start(self, models: list[Found]) -> None:
         for each in models:
             entry = self._catalog.entry(each.name)
             entry.is_required = entry.is_loading = True
@@ -120,7 +103,7 @@ class ModelControl:
             more = f" (`headrace check` lists all {len(faults)} faults)" * (len(faults) > 1)
             raise OperatorError(faults[0] + more)
 
-        async def load(found: _Found) -> None:
+        async def load(found: Found) -> None:
             try:
                 await self._load_steps(found, ())
                 async with self._locks[found.name]:
@@ -200,7 +183,7 @@ class ModelControl:
         if error is not None and not isinstance(error, HeadraceError):
             log.error("a load or an unload failed", exc_info=error)
 
-    async def _sharing_gpus(self, models: Sequence[_Found]) -> list[Placeable]:
+    async def _sharing_gpus(self, models: Sequence[Found]) -> list[Placeable]:
         """The versions to be placed together, with what tells their sizes at hand."""
         is_on_ray = self._loading.cluster.ray is not None
         sources = [
@@ -217,7 +200,7 @@ class ModelControl:
         await asyncio.gather(*map(fetch_outline, locations), return_exceptions=True)
         return sources
 
-    async def _at_start(self, copies: contextlib.AsyncExitStack) -> list[_Found]:
+    async def _at_start(self, copies: contextlib.AsyncExitStack) -> list[Found]:
         await self.store.look("models" if self.settings.exit_on_error else "nothing")
         wanted, models = self.settings.at_start, []
         folders = self.store.scan(may_be_empty=self.settings.mode != "none")
@@ -227,7 +210,7 @@ class ModelControl:
                 await copies.enter_async_context(self.store.fetched(own, None, choose))
                 models.append(self._find(name, own))
             except OperatorError as error:
-                models.append(_Found(name, Reading(faults=[str(error)]), Stamp(0, {})))
+                models.append(Found(name, Reading(faults=[str(error)]), Stamp(0, {})))
                 self._tried[name] = [], Stamp(-1, {})  # for the next poll
         return models
 
@@ -237,14 +220,14 @@ class ModelControl:
         folders: list[Path],
         override: ConfigFile | None = None,
         command: Command | None = None,
-    ) -> _Found:
+    ) -> Found:
         # First, so that a change during the reading shows as one later.
         stamp = self.store.stamp(folders)
         if command is None:
             self._tried[name] = folders, stamp
         choose = partial(self.rollouts.choose, name, command)
         reading = self.store.read(name, folders, override, choose)
-        return _Found(name, reading, stamp, override, folders, command)
+        return Found(name, reading, stamp, override, folders, command)
 
     async def _follow(self, name: str, folders: list[Path]) -> None:
         try:
@@ -310,7 +293,7 @@ class ModelControl:
             log.error("cannot load %s: %s%s", name, error, kept)
             raise
 
-    async def _load_steps(self, found: _Found, outer: tuple[str, ...]) -> None:
+    async def _load_steps(self, found: Found, outer: tuple[str, ...]) -> None:
         """What fails here is told by the ensemble, which then lacks the step."""
         self._steps[found.name], outer = found.reading.step_names, (*outer, found.name)
         for name in found.reading.step_names:
@@ -327,14 +310,14 @@ class ModelControl:
             entry = self._catalog.entry(name)
             entry.is_required, entry.failure = False, ""
             self._tried.pop(name, None)
-            await self._retire(list(self._versions.serving(name).values()))
+            await self._intake.retire(list(self._versions.serving(name).values()))
             self._versions.forget_if_gone(name)
             steps = self._steps.pop(name, [])
         for step in steps if with_steps else ():
             if step in self._catalog.entries and not any(step in s for s in self._steps.values()):
                 await self._unload(step, with_steps)
 
-    async def _apply(self, found: _Found) -> None:
+    async def _apply(self, found: Found) -> None:
         """What serves now is retired only if all that is to replace it has started."""
         name, reading = found.name, found.reading
         wanted = {source.version for source in reading.sources}
@@ -342,11 +325,11 @@ class ModelControl:
             reading.faults and not wanted and self._versions.serving(name)
         ):
             # The settings in force stay so.
-            await self._bring_all_in(found, wanted)
+            await self._intake.bring_in(found, wanted)
         else:
             self._applied[name] = found
             async with self.rollouts.deciding(name, reading.offer, reading.serving, found.command):
-                await self._bring_all_in(found, self.rollouts.wanted(name))
+                await self._intake.bring_in(found, self.rollouts.wanted(name))
             # A rollback may have come meanwhile.
             wanted = self.rollouts.wanted(name)
         await self.store.note_loaded(found.folders)
@@ -355,76 +338,9 @@ class ModelControl:
                 # The next poll tries it again.
                 self._tried[ensemble] = [], found.stamp
         serving = self._versions.serving(name)
-        await self._retire([each for version, each in serving.items() if version not in wanted])
-
-    async def _bring_all_in(self, found: _Found, wanted: set[int]) -> None:
-        entry, reading = self._catalog.entry(found.name), found.reading
-        has_cache, has_limiter = (
-            self._loading.cache_bytes > 0,
-            self._loading.rate_limits is not None,
+        await self._intake.retire(
+            [each for version, each in serving.items() if version not in wanted]
         )
-        if unused := reading.unused_given(has_cache=has_cache, has_limiter=has_limiter):
-            log.warning("%s: not acted on: %s", found.name, ", ".join(unused))
-        faults = list(reading.faults)
-        entry.is_loading = True
-        try:
-            for source in reading.sources:
-                try:
-                    async with self._turns[not isinstance(source, ModelSource)]:
-                        await self._bring_in(source, found, wanted)
-                except OperatorError as error:
-                    faults.append(str(error))
-                    if source.version not in entry.serving:
-                        entry.others[source.version] = "UNAVAILABLE", str(error)
-        finally:
-            entry.is_loading = False
-            entry.others = {v: each for v, each in entry.others.items() if each[0] != "LOADING"}
-        entry.failure = "; ".join(dict.fromkeys(faults))
-        if faults:
-            if not entry.serving:
-                self._versions.is_tensor_model.pop(found.name, None)
-            raise OperatorError(entry.failure)
-
-    async def _bring_in(self, source: Source, found: _Found, wanted: set[int]) -> None:
-        mark = found.mark_of(source.version)
-        size_bytes = found.stamp.size_of(source.version)
-        serving = self._versions.serving(source.name)
-        same = serving.get(source.version)
-        if source.version not in wanted or (same is not None and found.command is not None):
-            return
-        if same is not None and same.mark == mark and same.model.is_ready:
-            while same.model.missing_replicas:
-                await same.model.add_replica()
-            return
-        if same is None:
-            self._catalog.entry(source.name).others[source.version] = "LOADING", ""
-
-        async def start(one_replica: bool, retries: int = self.settings.retries) -> Running:
-            try:
-                new = await self._versions.start(source, mark, size_bytes, one_replica=one_replica)
-            except OperatorError:
-                if not retries:
-                    raise
-                return await start(one_replica, retries - 1)
-            upload = found.upload
-            await new.keep(upload.used if upload else partial(self.store.kept, found.folders))
-            return new
-
-        old = same or next((serving[v] for v in sorted(serving) if v not in wanted), None)
-        if old is None:
-            self._replacement.check_room_for_trial(source, size_bytes)
-        if old is None or self._replacement.fits_beside(old, source, size_bytes):
-            self._catalog.publish((await start(False)).model)
-        else:
-            await self._replacement.without_room(old, start)
-            same = None
-        if self._catalog.has_started:
-            log.info("%s: version %d is ready", source.name, source.version)
-        await self._retire([same] if same else [])
-
-    async def _retire(self, versions: Sequence[Running]) -> None:
-        if versions:
-            await asyncio.wait([*map(self._versions.retire, versions)], timeout=_RETIRE_WAIT_S)
 
 
 async def _outcome(task: asyncio.Task[None], if_cancelled: str) -> None:
