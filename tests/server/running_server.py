@@ -33,7 +33,7 @@ ENDLESS = {"max_tokens": 60000, "ignore_eos": True}
 
 
 def environment(**variables):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("HEADRACE_")}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("HEADRACE_", "OTEL_"))}
     ports = {f"HEADRACE_{name}_PORT": "0" for name in ("HTTP", "GRPC", "METRICS")}
     return inherited | ports | variables
 

@@ -13,7 +13,10 @@ from headrace_engines.contract import launch
 SERVER_KEYS = ("HEADRACE_API_KEY", "HEADRACE_ADMIN_KEY", "HEADRACE_JOIN_SECRET")
 """Variables that no other process inherits."""
 
-_SECRETS = (*SERVER_KEYS, "RAY_AUTH_TOKEN")
+_SECRETS = (
+    *(*SERVER_KEYS, "RAY_AUTH_TOKEN"),
+    *("OTEL_EXPORTER_OTLP_HEADERS", "OTEL_EXPORTER_OTLP_TRACES_HEADERS"),
+)
 
 
 @dataclass(frozen=True)
