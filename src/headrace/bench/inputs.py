@@ -65,7 +65,7 @@ def _tensor(spec: Input, shape: Shape | None, given: list[Any] | _Content | None
     if spec.datatype not in LAYOUTS:
         raise ValueError("this datatype is not in the protocol")
     if isinstance(given, _Content):
-        given, shape = given.content, given.shape or shape
+        return _tensor(spec, given.shape or shape, given.content)
     values = None if given is None else np.array(given, object)
     if shape is None and values is not None:
         is_flat = values.ndim == 1
@@ -103,7 +103,7 @@ def _encoded(values: np.ndarray, datatype: str) -> bytes:
         return join_strings(str(each).encode() for each in values)
     if datatype == "BF16":
         return (values.astype("<f4").view("<u4") >> 16).astype("<u2").tobytes()
-    typed = values.astype(LAYOUTS[datatype])
+    typed: np.ndarray = values.astype(LAYOUTS[datatype])
     if typed.dtype.kind != "f" and (typed != values).any():
         raise ValueError(f"it cannot hold {values[typed != values][0]!r}")
     return typed.tobytes()

@@ -35,6 +35,8 @@ class Subject:
     sessions: Callable[[object], Iterator[Session]]
     """For a seed."""
 
+    v2: V2
+
 
 @contextlib.contextmanager
 def v2_client(endpoint: Endpoint) -> Iterator[V2]:
@@ -75,7 +77,7 @@ async def _find(
         if http and (api or model in text_models or model not in tensor_models):
             client = OpenAi(http, model, workload.fields)
             try:
-                return await _text_subject(client, api or await _text_api(client), workload)
+                return await _text_subject(client, api or await _text_api(client), workload, v2)
             except FailedRequestError as error:
                 # A v2 server need not list its models.
                 if api or listed or error.cause != "HTTP 404":
@@ -115,14 +117,15 @@ async def _text_api(client: OpenAi) -> Api:
     raise refusals[0]
 
 
-async def _text_subject(client: OpenAi, api: Api, workload: Workload) -> Subject:
+async def _text_subject(client: OpenAi, api: Api, workload: Workload, v2: V2) -> Subject:
     def sessions(seed: object) -> Iterator[Session]:
         return workload.text_sessions(client, api, seed)
 
     # A trace may well hold requests that the model refuses, and those are part of the result.
     sample = Workload(1, 4) if workload.trace else workload
     await next(iter(next(sample.text_sessions(client, api, "sample"))))()
-    return Subject(client.http.endpoint, client.model, api, workload.describe_text(api), sessions)
+    requests = workload.describe_text(api)
+    return Subject(client.http.endpoint, client.model, api, requests, sessions, v2)
 
 
 async def _tensor_subject(endpoint: Endpoint, v2: V2, model: str, workload: Workload) -> Subject:
@@ -143,4 +146,4 @@ async def _tensor_subject(endpoint: Endpoint, v2: V2, model: str, workload: Work
         raise FailedRequestError(
             error.cause, f"{error.message} (sent {requests}: see --shape and --input-data)"
         ) from None
-    return Subject(endpoint, model, "v2", requests, lambda _: itertools.cycle(sessions))
+    return Subject(endpoint, model, "v2", requests, lambda _: itertools.cycle(sessions), v2)

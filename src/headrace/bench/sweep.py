@@ -46,6 +46,7 @@ def configured(original: ModelConfig, settings: Mapping[str, int]) -> ModelConfi
 
 class Sweep:
     def __init__(self, control: V2, subject: Subject, values: Mapping[str, Sequence[int]]) -> None:
+        """`control` has the key that may load a model, which need not be able to read one."""
         self._control, self._subject, self._values = control, subject, values
         self._original = ModelConfig()
 
@@ -90,7 +91,7 @@ class Sweep:
     async def _check(self) -> None:
         model = self._subject.model
         try:
-            self._original = await self._control.config(model)
+            self._original = await self._subject.v2.config(model)
             scheduler = self._original.WhichOneof("scheduling_choice") or "dynamic_batching"
             batches = self._original.max_batch_size and scheduler == "dynamic_batching"
             if scheduler == "ensemble_scheduling":
@@ -112,7 +113,7 @@ class Sweep:
         try:
             with contextlib.suppress(FailedRequestError):
                 await self._control.load(model, None)
-                if await self._control.config(model) == self._original:
+                if await self._subject.v2.config(model) == self._original:
                     return
             await self._control.load(model, self._original)
         except FailedRequestError as error:
