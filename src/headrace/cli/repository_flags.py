@@ -14,7 +14,9 @@ from headrace.repository.remote.address import is_remote
 
 _NAMES = ("model-repository", "model-store")
 # Colons part a variable's repositories, but for those inside an address.
-_REPOSITORY = re.compile(r"(?:\w+://(?:https?://)?(?:[^/@]*@)?(?:[^/:]*:\d+/)?)?[^:]+")
+_REPOSITORY = re.compile(
+    r"(?:\w+://(?:https?://)?(?:[^/@]*@)?(?:(?:[^/:]*|\[[^/]*\]):\d+/)?)?[^:]+"
+)
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,8 @@ def _aws_profile(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def _google(_: Address, given: Mapping[str, str]) -> Access:
-    return Access({"application_credentials": given.get("GOOGLE_APPLICATION_CREDENTIALS")})
+    file, endpoint = given.get("GOOGLE_APPLICATION_CREDENTIALS"), given.get("GOOGLE_BASE_URL")
+    return Access({"application_credentials": file, "base_url": endpoint})
 
 
 def _azure(address: Address, given: Mapping[str, str]) -> Access:
@@ -175,6 +176,7 @@ def _azure(address: Address, given: Mapping[str, str]) -> Access:
     uses_identity = given.get("AZURE_STORAGE_AUTH_TYPE") in ("managed_identity", "default")
     config = {
         "account_name": account,
+        "endpoint": given.get("AZURE_STORAGE_ENDPOINT"),
         "account_key": None if uses_identity else given.get("AZURE_STORAGE_KEY"),
         "client_id": given.get("AZURE_STORAGE_CLIENT_ID"),
         "skip_signature": not (uses_identity or _access_variables([address], given)),

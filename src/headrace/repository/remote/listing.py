@@ -4,6 +4,7 @@ import functools
 import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from headrace.repository.layout import is_version
@@ -45,6 +46,29 @@ class Listing:
         return [each for each in self.objects if each.version in (None, *versions)]
 
 
+class Settling:
+    """An upload has no end mark, so a change counts once listings `settle_s` apart agree on it."""
+
+    def __init__(self, settle_s: float) -> None:
+        self._settle_s = settle_s
+        self._changes: dict[str, tuple[Listing | None, float]] = {}
+
+    def models(
+        self, known: dict[str, Listing], listed: dict[str, Listing], now_s: float
+    ) -> dict[str, Listing]:
+        earlier, self._changes, models = self._changes, {}, {}
+        for name in sorted(listed.keys() | known.keys()):
+            old, new = known.get(name), listed.get(name)
+            since_s = earlier[name][1] if name in earlier and earlier[name][0] == new else now_s
+            is_pending = new != old and now_s - since_s < self._settle_s
+            if is_pending:
+                self._changes[name] = new, since_s
+            # The old one where they are equal, as its digest is known.
+            if model := old if is_pending or new == old else new:
+                models[name] = model
+        return models
+
+
 def digest_of(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:20]
 
@@ -67,7 +91,8 @@ def models_among(objects: Iterable[Object]) -> dict[str, Listing]:
 
 def _model(name: str, objects: list[Object]) -> Listing:
     """An empty object may stand for a folder, and is listed without the slash at its end."""
-    folders = {each.path[:at] for each in objects for at, c in enumerate(each.path) if c == "/"}
+    parents = {PurePosixPath(path) for path in {each.path.rpartition("/")[0] for each in objects}}
+    folders = {str(folder) for each in parents for folder in (each, *each.parents)}
     folders |= {each.path for each in objects if not each.size_bytes and is_version(each.path)}
     files = tuple(each for each in objects if each.path not in folders)
     return Listing(name, tuple(sorted(filter(is_version, folders))), files)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import logging
+import math
 import re
 import time
 import weakref
@@ -14,7 +15,7 @@ from typing import Literal
 from headrace.core.errors import OperatorError
 from headrace.repository.remote.bucket import CHANGED, Bucket
 from headrace.repository.remote.copies import Copies, locked, on_disk
-from headrace.repository.remote.listing import Listing, Object, models_among
+from headrace.repository.remote.listing import Listing, Object, Settling, models_among
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +31,12 @@ class RepeatedError(OperatorError):
 
 class Mirror:
     def __init__(self, url: str, bucket: Bucket, root: Path, settle_s: float) -> None:
-        """A change counts once two listings, `settle_s` apart, agree on it."""
         self.url = url
         self.root = root
         self.models: dict[str, Listing] = {}
         """Replaced whole, so that any thread may read it."""
         self._bucket = bucket
-        self._settle_s = settle_s
-        self._changes: dict[str, tuple[Listing | None, float]] = {}
+        self._settling = Settling(settle_s)
         self._listings = weakref.WeakValueDictionary[Path, Listing]()
         self._looking = asyncio.Lock()
         self._looked_at = 0.0
@@ -117,7 +116,7 @@ class Mirror:
             self.models = await on_disk(self._cached) if is_first else self.models
         else:
             self._outage = ""
-            self.models = listed if is_first else self._settled(listed, began)
+            self.models = listed if is_first else self._settling.models(self.models, listed, began)
             await on_disk(self._drop_all_but, self.models.keys() | listed.keys())
         self._looked_at = began
 
@@ -130,7 +129,7 @@ class Mirror:
         absent = await on_disk(copies.to_download, lacking)
         if versions and absent and model.name not in self._failures:
             size_mb = sum(each.size_bytes for each in absent) / 1e6
-            log.info("%s: downloading %.1f MB from %s", model.name, size_mb, self.url)
+            log.info("%s: downloading %d MB from %s", model.name, math.ceil(size_mb), self.url)
         await self._download(copies, absent)
         # An upload that was under way has added objects meanwhile.
         now = (await on_disk(models_among, await self._bucket.objects(model.name))).get(model.name)
@@ -150,19 +149,6 @@ class Mirror:
                     downloads.create_task(take_from(queue))
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-
-    def _settled(self, listed: dict[str, Listing], now: float) -> dict[str, Listing]:
-        earlier, self._changes = self._changes, {}
-        models = {}
-        for name in sorted(listed.keys() | self.models.keys()):
-            model, old = listed.get(name), self.models.get(name)
-            if model != old:
-                since = earlier[name][1] if name in earlier and earlier[name][0] == model else now
-                if now - since < self._settle_s:
-                    self._changes[name], model = (model, since), old
-            if model is not None:
-                models[name] = model
-        return models
 
     def _failure(self, name: str, cause: str) -> OperatorError:
         kind = RepeatedError if self._failures.get(name) == cause else OperatorError

@@ -19,7 +19,7 @@ _TRITONS_FOLDERS = {
     "as": "TRITON_AZURE_MOUNT_DIRECTORY",
 }
 # With the address, they tell which store is meant.
-_PLACE_SETTINGS = ("aws_endpoint_url_s3", "account_name")
+_PLACE_SETTINGS = ("aws_endpoint_url_s3", "base_url", "account_name", "endpoint")
 
 
 def open_mirrors(urls: Sequence[str], cache: Path | None, settle_s: float) -> list[Mirror]:
