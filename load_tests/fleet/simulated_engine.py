@@ -1,7 +1,8 @@
 """A simulated engine: the real worker contract, and no model.
 
 At a fixed pace it gives every stream one token. The n-th is always `FIRST_TOKEN_ID + n`, so that a
-client can check what it receives. It is run as a script, with the seconds between two steps.
+client can check what it receives. It is run as a script, with the seconds between two steps,
+and the steps that pass before a stream's first token.
 """
 
 import sys
@@ -20,8 +21,8 @@ _PLENTY = 1 << 24
 
 
 class SimulatedEngine:
-    def __init__(self, step_s: float) -> None:
-        self._step_s = step_s
+    def __init__(self, step_s: float, prefill_steps: int = 0) -> None:
+        self._step_s, self._prefill_steps = step_s, prefill_steps
         # None stands for a hang-up.
         self._inbox: SimpleQueue[tuple[Call, pb.Commands | None]] = SimpleQueue()
         self._token_ids: dict[Call, dict[int, range]] = {}
@@ -66,7 +67,7 @@ class SimulatedEngine:
         streams = self._token_ids.setdefault(call, {})
         for submit in commands.submits:
             end = FIRST_TOKEN_ID + submit.sampling.max_tokens
-            streams[submit.stream_id] = range(FIRST_TOKEN_ID, end)
+            streams[submit.stream_id] = range(FIRST_TOKEN_ID - self._prefill_steps, end)
         for stream_id in commands.aborts:
             streams.pop(stream_id, None)
 
@@ -74,7 +75,8 @@ class SimulatedEngine:
 def _advance(streams: dict[int, range]) -> pb.Step:
     step = pb.Step(batch_sequences=len(streams), batch_tokens=len(streams))
     for stream_id, to_come in list(streams.items()):
-        delta = step.deltas.add(stream_id=stream_id, token_ids=[to_come[0]])
+        if to_come[0] >= FIRST_TOKEN_ID:
+            delta = step.deltas.add(stream_id=stream_id, token_ids=[to_come[0]])
         if len(to_come) > 1:
             streams[stream_id] = to_come[1:]
         else:
@@ -85,4 +87,4 @@ def _advance(streams: dict[int, range]) -> pb.Step:
 
 
 if __name__ == "__main__":
-    run_worker(lambda *_: SimulatedEngine(float(sys.argv[1])))
+    run_worker(lambda *_: SimulatedEngine(float(sys.argv[1]), int(sys.argv[2])))

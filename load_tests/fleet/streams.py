@@ -78,9 +78,10 @@ async def measure_streams(model: Model, streams: int, output_tokens: int, step_s
     return Streams(run, most_at_once(spans), cpu_s)
 
 
-def stand_in_interpreter(folder: Path, step_s: float) -> Path:
+def stand_in_interpreter(folder: Path, step_s: float, prefill_steps: int = 0) -> Path:
     """Whatever module the server asks it to run, it runs the simulated engine."""
-    command = shlex.join([sys.executable, "-P", simulated_engine.__file__, str(step_s)])
+    pace = str(step_s), str(prefill_steps)
+    command = shlex.join([sys.executable, "-P", simulated_engine.__file__, *pace])
     script = folder / "simulated-engine"
     script.write_text(f"#!/bin/sh\nexec {command}\n")
     script.chmod(0o700)

@@ -27,7 +27,10 @@ class Model:
     output_dims: tuple[int, ...]
     max_batch_size: int
     onnx_file: Callable[[], Path] | None = None
-    """Fetches it. None is the Python echo."""
+    """Fetches it."""
+
+    source: str = "echo.py"
+    """Its model.py, if it has no ONNX file."""
 
     floods_client: bool = False
     """It moves more bytes in a second than perf_analyzer can keep its books on."""
@@ -53,7 +56,7 @@ class Model:
         if self.onnx_file:
             (version / "model.onnx").symlink_to(self.onnx_file())
         if backend == "python":
-            source = "onnx_session.py" if self.onnx_file else "echo.py"
+            source = "onnx_session.py" if self.onnx_file else self.source
             shutil.copy(PYTHON_MODELS / source, version / "model.py")
         version.with_name("config.pbtxt").write_text(self._config(backend, batching))
 

@@ -59,6 +59,17 @@ class PerfAnalyzer:
         mean_batch = (rows - rows_before) / (batches - batches_before)
         return Figures(requests_s, p50_us / 1000, p99_us / 1000, mean_batch)
 
+    def steady(self, load: Load, seconds: float) -> tuple[float, float]:
+        """Requests/s and p50 in ms, of two windows after the one in which its clients start."""
+        flags = ["-v", "--percentile", 50, "--stability-percentage", 100_000]
+        output = self._run(load, seconds / 2, flags, stop_after_s=2 * seconds + PATIENCE_S)
+        passes = [output.partition(f"Pass [{number}]")[2] for number in (2, 3)]
+        rate, p50_us = (
+            sum(_figure(each, label) for each in passes) / 2
+            for label in ("throughput", "p50 latency")
+        )
+        return rate, p50_us / 1000
+
     def _three_windows(self, load: Load, seconds: float) -> list[float]:
         # A fixed time for every run, however steady its windows are.
         flags = ["--stability-percentage", 100_000]

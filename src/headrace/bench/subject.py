@@ -11,7 +11,7 @@ from headrace.bench.grpc import GrpcClient
 from headrace.bench.http import HttpClient
 from headrace.bench.inputs import make_tensors
 from headrace.bench.openai import OpenAi, model_names
-from headrace.bench.run import MALFORMED, FailedRequestError, Session
+from headrace.bench.run import LOST, MALFORMED, FailedRequestError, Session
 from headrace.bench.v2 import V2, V2Grpc, V2Http
 from headrace.bench.workload import Api, Workload, text_request
 from headrace.core.errors import OperatorError, quoted
@@ -58,6 +58,7 @@ async def subject_at(
             subject = await _find(endpoint, v2, model, api, workload)
         except FailedRequestError as error:
             remedy = " (see --api-key)" * wants_key(error)
+            remedy += f" (is this port for {endpoint.scheme}?)" * (error.cause == LOST)
             raise OperatorError(f"{endpoint}: {error}{remedy}") from None
         yield subject
 
