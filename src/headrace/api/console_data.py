@@ -54,6 +54,7 @@ def load(catalog: Catalog) -> list[Document]:
 def _model(services: Services, name: str, versions: list[Document]) -> Document:
     entry = services.catalog.entries.get(name) or Entry()
     document = {"name": name, "versions": versions, "loading": entry.is_loading}
+    document["rolls_out"] = name in services.control.rollouts.of
     if (model := entry.latest) is None:
         return document
     document["backend"] = model.config.backend or model.config.platform

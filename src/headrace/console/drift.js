@@ -29,7 +29,7 @@ function view(drift, button) {
   ]);
   const question = "Drop the baseline, and take the next window as the new one?";
   const retake = button("Take a new baseline", { question, method: "POST", end: "/baseline" });
-  const order = `The worst ${Math.min(features.length, MOST_FEATURES)} of ${features.length}`;
+  const order = features.length > MOST_FEATURES ? `The ${MOST_FEATURES} worst` : "Worst first";
   return [
     drift.problem && notice("bad", drift.problem),
     card("Drift", h("div", { class: "row spread" }, summary, retake)),
@@ -59,7 +59,7 @@ function histogram({ name, side, score, threshold, drifted, bins, baseline, curr
   const bars = used.map((bin) =>
     h("div", { title: tell(bin) }, bar("plain", bin.before), bar(0, bin.now)),
   );
-  const ends = used.filter((bin, at) => used.length < 4 || at % (used.length - 1) === 0);
+  const labelled = used.length > 3 ? [used[0], used.at(-1)] : used;
   return card(
     name,
     h(
@@ -75,8 +75,8 @@ function histogram({ name, side, score, threshold, drifted, bins, baseline, curr
     h("div", { class: "bars", role: "img", "aria-label": used.map(tell).join("; ") }, bars),
     h(
       "div",
-      { class: "times" },
-      ends.map((bin) => h("span", {}, bin.label)),
+      { class: labelled === used ? "times each" : "times" },
+      labelled.map((bin) => h("span", {}, bin.label)),
     ),
   );
 }

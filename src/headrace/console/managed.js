@@ -24,6 +24,7 @@ export function managedPanel(model, topic, view) {
   async function act(label) {
     const { question, end = "", ...request } = actions.get(label);
     if (!confirm(question)) return;
+    show(outcome, notice("", "Waiting for the server…"));
     try {
       await send(path + end, keyFor("admin"), request);
       show(outcome);

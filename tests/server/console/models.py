@@ -15,6 +15,24 @@ _BROKEN = f"""
     def execute(self, requests):
         pass
 """
+_ADDER = """
+    def execute(self, requests):
+        return [answer(first(request) + {}) for request in requests]
+"""
+_WATCHED = """
+[rollout]
+mode = "shadow"
+percent = 100
+stable = 1
+candidate = 2
+
+[objectives]
+error_rate = 0.01
+
+[drift]
+window = 50
+samples_per_sec = 1000
+"""
 
 
 def write_repository(folder):
@@ -25,4 +43,7 @@ def write_repository(folder):
     write_model(repository, ODD_NAME, echo_config(DATATYPES, (2,), 4), {"1/model.py": ECHO})
     write_model(repository, "repeater", REPEATER_CONFIG, {"1/model.py": REPEATER})
     write_model(repository, "broken", echo_config(), python_model(_BROKEN))
-    return f"--model-repository={repository}", "--exit-on-error=false", engine_flag(folder)
+    adders = {f"{n}/model.py": python_model(_ADDER.format(n))["1/model.py"] for n in (1, 2)}
+    write_model(repository, "adder", echo_config(dims=(1,)), adders | {"serving.toml": _WATCHED})
+    flags = f"--model-repository={repository}", f"--state-dir={folder / 'state'}"
+    return *flags, "--exit-on-error=false", engine_flag(folder)

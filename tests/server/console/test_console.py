@@ -23,6 +23,7 @@ from tests.tensor_models import ECHO, Gate, echo_config, write_model
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=PATIENCE_S * 1000)
 
+ADMIN = {"authorization": "Bearer operator"}
 SOME = re.compile(r"^[\d.]*[1-9]")
 """A figure above zero."""
 
@@ -99,7 +100,7 @@ def chat(page, text):
     expect(page.get_by_role("button", name="Send")).to_be_visible()
     page.get_by_label("Message").fill(text)
     with page.expect_request(re.compile("/v1/")) as asked:
-        page.keyboard.press("Enter")
+        page.get_by_label("Message").press("Enter")
     return asked.value.post_data_json
 
 
@@ -222,7 +223,10 @@ def test_a_tensor_models_example_runs_and_its_values_come_back_exactly(served, v
     visit(served, failures=["400"])
     link(page, ODD_NAME).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(ODD_NAME)
-    link(page, "Try it").click()
+    expect(page.locator(".tabs a")).to_have_text(["Load", "Try it", "Rollout", "Drift"])
+    expect(link(page, "Load")).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
     expect(page.get_by_role("group")).to_have_count(5)
     press(page, "Run")
     outputs = card(page, "Outputs")
@@ -267,6 +271,56 @@ def test_a_tensor_models_requests_are_charted(served, visit, page):
     )
     card(page, "Batch size").locator(".plot").hover()
     expect(page.locator(".probe")).to_contain_text("Version 1")
+
+
+def add(server, value):
+    body = {"inputs": [{"name": "INPUT0", "datatype": "FP32", "shape": [1], "data": [value]}]}
+    return server.http.post("/v2/models/adder/infer", json=body).json()["outputs"][0]["data"][0]
+
+
+def test_drift_is_shown_and_a_new_baseline_can_be_taken(served, visit, page):
+    def send_until(value, *states):
+        report = functools.partial(served.http.get, "/admin/models/adder/drift", headers=ADMIN)
+        eventually(lambda: add(served, value) and report().json()["state"] in states)
+
+    visit(served, model="repeater", tab="drift")
+    expect(page.get_by_text("needs an admin key")).to_be_visible()
+    add_key(page, "operator")
+    expect(page.get_by_text("Drift is not watched")).to_be_visible()
+    send_until(1, "steady")
+    send_until(9, "drifted")
+    visit(served, model="adder", tab="drift")
+    expect(fact(page, "State")).to_have_text("Drifted")
+    feature = page.get_by_role("region", name="INPUT0")
+    expect(feature).to_contain_text("Drifted")
+    expect(feature.get_by_role("img")).to_have_accessible_name(
+        re.compile("100% then.*; .* 0% then")
+    )
+    press(page, "Take a new baseline")
+    expect(fact(page, "State")).to_have_text("Learning")
+
+
+def test_a_rollout_is_followed_promoted_and_rolled_back(served, visit, page):
+    visit(served, model="adder", tab="rollout", failures=["409"])
+    add_key(page, "operator")
+    expect(fact(page, "State")).to_have_text("Shadow")
+    assert add(served, 0) == 1
+    expect(fact(card(page, "Shadow comparison"), "Differed")).to_have_text(SOME)
+    expect(card(page, "Objectives").get_by_role("row", name="Errors")).to_contain_text("Within")
+    wish = {"mode": "canary", "percent": 25}
+    served.http.put("/admin/models/adder/rollout", json=wish, headers=ADMIN).raise_for_status()
+    weights = card(page, "Traffic").locator("td:nth-child(2)")
+    expect(weights).to_have_text(["75%", "25%"])
+
+    outcome = page.locator("#page [role=alert]")
+    for button, state, version in (("Promote", "Promoted", 2), ("Roll back", "Rolled back", 1)):
+        press(page, button)
+        expect(fact(page, "State")).to_have_text(state)
+        expect(outcome).to_be_empty()
+        assert add(served, 0) == version
+    expect(card(page, "Rolled back")).to_contain_text("Version 2")
+    press(page, "Roll back")
+    expect(outcome.locator(".bad")).to_contain_text("version")
 
 
 def test_a_key_shows_only_what_it_may_see(tmp_path, start_server, visit, page):
