@@ -62,7 +62,7 @@ class Bucket:
                 address.bucket,
                 prefix=address.prefix or None,
                 config=access.config,
-                credential_provider=(lambda: access.keys) if access.keys else None,
+                credential_provider=access.keys.copy if access.keys else None,
                 **_OPTIONS,
             )
         except self._errors as error:
