@@ -119,8 +119,8 @@ def aiperf_chats(
 
 def chat_rows(program: Path, load: str, seconds: int, rounds: int) -> Iterator[list[str]]:
     setup = Setup(fetch_model("135M"), "bf16", STREAMS)
-    # A wave takes a second or so on either engine.
-    requests = STREAMS * seconds
+    # A wave takes a second or so. aiperf's clock includes its own start and end, so these are long.
+    requests = 2 * STREAMS * seconds
     with tempfile.TemporaryDirectory() as folder:
         launch = Headrace().launch(setup)
         if load == "simulated":
@@ -191,7 +191,7 @@ def main() -> None:
     add("--aiperf", type=Path, metavar="PATH", help="the program")
     add("--perf-analyzer", type=Path, metavar="PATH", help="the program")
     add("--loads", nargs="+", choices=loads, default=loads, help="of those that its peer can send")
-    add("--seconds", type=positive, default=3, help="about the length of a run")
+    add("--seconds", type=positive, default=3, help="of a run; chats take twice that")
     add("--rounds", type=positive, default=3, help="each with a run of either client")
     print_outcome(lambda: benchmark(parser.parse_args()))
 
