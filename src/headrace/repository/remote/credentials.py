@@ -66,17 +66,9 @@ def access_to(address: Address, variables: Mapping[str, str]) -> Access:
     return Access({key: value for key, value in access.config.items() if value}, access.keys)
 
 
-def secret_variables(addresses: Iterable[Address], variables: Mapping[str, str]) -> list[str]:
-    """Those that open these repositories. With a credential file, the rest are the models' own."""
-    has_file = variables.get(FILE_VARIABLE)
-    return [FILE_VARIABLE] if has_file else _access_variables(addresses, variables)
-
-
-def _access_variables(addresses: Iterable[Address], variables: Iterable[str]) -> list[str]:
-    families = tuple(_FAMILIES[each.provider] for each in addresses)
-    return [
-        name for name in variables if name.startswith(families) and _GIVES_ACCESS.fullmatch(name)
-    ]
+def _has_access(address: Address, variables: Iterable[str]) -> bool:
+    family = _FAMILIES[address.provider]
+    return any(name.startswith(family) and _GIVES_ACCESS.fullmatch(name) for name in variables)
 
 
 def _entry_for(address: Address, path: Path) -> dict[str, str]:
@@ -126,7 +118,7 @@ def _s3(address: Address, given: Mapping[str, str]) -> Access:
     is_virtual = given.get("S3_USE_VIRTUAL_ADDRESSING") == "true"
     # obstore would ask the metadata service in spite of this variable.
     is_anonymous = given.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true" and not (
-        key_id or _access_variables([address], given)
+        key_id or _has_access(address, given)
     )
     if is_virtual:
         endpoint = endpoint.replace("://", f"://{address.bucket}.", 1)
@@ -179,6 +171,6 @@ def _azure(address: Address, given: Mapping[str, str]) -> Access:
         "endpoint": given.get("AZURE_STORAGE_ENDPOINT"),
         "account_key": None if uses_identity else given.get("AZURE_STORAGE_KEY"),
         "client_id": given.get("AZURE_STORAGE_CLIENT_ID"),
-        "skip_signature": not (uses_identity or _access_variables([address], given)),
+        "skip_signature": not (uses_identity or _has_access(address, given)),
     }
     return Access(config)

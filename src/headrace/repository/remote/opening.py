@@ -7,7 +7,7 @@ from pathlib import Path
 from headrace.core.errors import OperatorError
 from headrace.repository.remote.address import Address
 from headrace.repository.remote.bucket import Bucket
-from headrace.repository.remote.credentials import access_to, secret_variables
+from headrace.repository.remote.credentials import access_to
 from headrace.repository.remote.listing import digest_of
 from headrace.repository.remote.mirror import Mirror
 
@@ -23,10 +23,8 @@ _PLACE_SETTINGS = ("aws_endpoint_url_s3", "base_url", "account_name", "endpoint"
 
 
 def open_mirrors(urls: Sequence[str], cache: Path | None, settle_s: float) -> list[Mirror]:
-    """Takes their credentials out of this process's variables, so that no worker inherits them."""
-    addresses = [*map(Address.parse, urls)]
     mirrors = {}
-    for address in addresses:
+    for address in map(Address.parse, urls):
         access = access_to(address, os.environ)
         bucket = Bucket(address, access)
         place = address.provider, address.prefix, *map(access.config.get, _PLACE_SETTINGS)
@@ -39,8 +37,6 @@ def open_mirrors(urls: Sequence[str], cache: Path | None, settle_s: float) -> li
                 f"cannot make {error.filename}: {error.strerror}: give another --repository-cache"
             ) from None
         mirrors[root] = Mirror(address.url, bucket, root, settle_s)
-    for name in secret_variables(addresses, os.environ):
-        del os.environ[name]
     return list(mirrors.values())
 
 

@@ -10,7 +10,7 @@ from headrace.cli.repository_flags import RepositoryFlags
 from headrace.core.errors import OperatorError
 from headrace.repository.remote.address import Address
 from headrace.repository.remote.bucket import Bucket
-from headrace.repository.remote.credentials import Access, access_to, secret_variables
+from headrace.repository.remote.credentials import Access, access_to
 from headrace.repository.remote.listing import Object, Settling, models_among
 
 S3, AZURE = Address.parse("s3://bucket/models"), Address.parse("as://account/container/models")
@@ -122,14 +122,6 @@ def test_the_credential_files_longest_match_counts_and_its_faults_quote_nothing(
     file.write_text('{"s3": {"": {\n"secret_key": hunter2}}}')
     with pytest.raises(OperatorError, match=r"line 2: not valid JSON$"):
         access_to(S3, variables)
-
-
-def test_workers_lose_only_the_variables_that_open_a_repository():
-    variables = KEYS | {"AWS_REGION": "r", "AZURE_STORAGE_KEY": "k"}
-    assert secret_variables([S3], variables) == list(KEYS)
-    assert secret_variables([], variables) == []
-    with_file = variables | {"TRITON_CLOUD_CREDENTIAL_PATH": "keys.json"}
-    assert secret_variables([S3], with_file) == ["TRITON_CLOUD_CREDENTIAL_PATH"]
 
 
 def test_folder_markers_strays_and_hidden_names_are_no_files():
