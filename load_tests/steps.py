@@ -25,7 +25,7 @@ from headrace_engines.embedded.native.tensors import LlamaTensors
 from headrace_engines.embedded.parallel.runner import ParallelRunner
 from headrace_engines.embedded.parallel.shard import Shard
 from headrace_engines.embedded.runner import BLOCK_SIZE, Chunk
-from headrace_engines.embedded.start import load_runner
+from headrace_engines.embedded.start import load_models
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 RANK = 16
@@ -39,7 +39,7 @@ CpuRunner = NativeRunner | ParallelRunner
 def loaded(checkpoint: Path, ranks: int) -> CpuRunner:
     given = {"device": "cpu", "tensor_parallel_size": ranks, "max_model_len": 256}
     spec = WorkerSpec("", str(checkpoint), given)
-    runner, _ = load_runner(spec, settle_options(checkpoint, given), lambda *_: None)
+    runner, *_ = load_models(spec, settle_options(checkpoint, given), lambda *_: None)
     assert isinstance(runner, CpuRunner), "the model is not on the tuned path"
     return runner
 

@@ -15,6 +15,7 @@ from .sizing import GPU_MEMORY_UTILIZATION, default_max_num_seqs
 _T = TypeVar("_T")
 
 Device = Literal["cpu", "cuda"]
+Method = Literal["ngram", "draft_model"]
 Dtype = Literal["float32", "bfloat16", "float16"]
 
 _DTYPES: dict[str, Dtype | None] = {
@@ -27,11 +28,25 @@ _DTYPES: dict[str, Dtype | None] = {
 }
 _QUANTIZATIONS: dict[str, Literal["int8"]] = {"int8": "int8"}
 _DEVICES: dict[str, Device | None] = {"auto": None, "cpu": "cpu", "cuda": "cuda"}
+_METHODS: dict[str, Method] = {"ngram": "ngram", "draft_model": "draft_model"}
 _MAX_THREADS = 256
+_MAX_GUESSES = 64
 _MAX_RANKS = 64
 _MAX_ADAPTERS = 4096
 _MAX_LORA_RANK = 512
 _MAX_TOKENS = 1 << 24
+
+
+@dataclass(frozen=True)
+class SpeculativeConfig:
+    method: Method
+    model: str | None
+    """The draft's folder. The server turns a hub name into one."""
+
+    quantization: Literal["int8"] | None
+    num_speculative_tokens: int
+    prompt_lookup_min: int
+    prompt_lookup_max: int
 
 
 @dataclass(frozen=True)
@@ -59,16 +74,12 @@ class Options:
     """Kept in memory."""
 
     max_lora_rank: int
+    speculative_config: SpeculativeConfig | None
 
 
 def parse_options(given: Mapping[str, object], *, on_gpu: bool = False) -> Options:
     """Where the model runs decides some defaults."""
-    known = [field.name for field in fields(Options)]
-    for name in given:
-        if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(known)}"
-            raise StartError(f"the embedded engine has no option {name!r}; {hint}")
+    _refuse_unknown(given, Options, "the embedded engine")
     if (stages := _count(given, "pipeline_parallel_size", _MAX_RANKS) or 1) > 1:
         raise StartError(
             f"pipeline_parallel_size is {stages}, but the embedded engine has no pipeline "
@@ -102,12 +113,50 @@ def parse_options(given: Mapping[str, object], *, on_gpu: bool = False) -> Optio
         max_cpu_loras=max_cpu_loras,
         max_lora_rank=_count(given, "max_lora_rank", _MAX_LORA_RANK)
         or (16 if on_gpu else _MAX_LORA_RANK),
+        speculative_config=_speculative_config(given.get("speculative_config")),
     )
 
 
 def refuse_split(options: Options) -> None:
     if not options.enable_prefix_caching:
         raise StartError("prefill cannot be split off with enable_prefix_caching set to false")
+
+
+def _speculative_config(given: object) -> SpeculativeConfig | None:
+    if given is None:
+        return None
+    if not isinstance(given, dict):
+        raise _wrong("speculative_config", given, 'an object, such as {"method": "ngram"}')
+    _refuse_unknown(given, SpeculativeConfig, "the embedded engine's speculative_config")
+    if not isinstance(model := given.get("model"), str | None):
+        raise _wrong("model", model, "a hub name or a folder")
+    method = _choice(given, "method", _METHODS) or ("draft_model" if model else None)
+    if method != ("draft_model" if model else "ngram"):
+        raise StartError('speculative_config needs either "method": "ngram" or a draft "model"')
+    shortest = _count(given, "prompt_lookup_min", _MAX_GUESSES) or 1
+    longest = _count(given, "prompt_lookup_max", _MAX_GUESSES) or max(shortest, 8)
+    if longest < shortest:
+        raise _wrong("prompt_lookup_max", longest, f"at least prompt_lookup_min, {shortest}")
+    return SpeculativeConfig(
+        method,
+        model,
+        # A draft need only be nearly right, and its time is all in reading its weights.
+        _choice({"quantization": "int8", **given}, "quantization", _QUANTIZATIONS),
+        _count(given, "num_speculative_tokens", _MAX_GUESSES) or 15,
+        shortest,
+        longest,
+    )
+
+
+def _refuse_unknown(
+    given: Mapping[str, object], kind: type[Options | SpeculativeConfig], owner: str
+) -> None:
+    known = [field.name for field in fields(kind)]
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(known)}"
+            raise StartError(f"{owner} has no option {name!r}; {hint}")
 
 
 def _choice(given: Mapping[str, object], name: str, choices: Mapping[str, _T | None]) -> _T | None:

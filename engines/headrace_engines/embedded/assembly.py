@@ -1,6 +1,7 @@
 """Puts an engine together around a loaded runner, and says what it can do."""
 
 import logging
+import time
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,8 @@ from .inbox import Inbox
 from .preparation import Preparation
 from .runner import BLOCK_SIZE, AdapterHolder, BlockMover, DeviceRunner, MediaReader, Runner
 from .scheduler import Limits, Scheduler
+from .speculation.checking import Speculation
+from .speculation.guesser import Guesser
 from .stream import Gate
 from .transfer.fetching import Fetching
 from .transfer.offers import Offers
@@ -35,7 +38,11 @@ log = logging.getLogger(__name__)
 
 
 def build_engine(
-    spec: WorkerSpec, options: Options, runner: Runner | DeviceRunner, sizes: Sizes
+    spec: WorkerSpec,
+    options: Options,
+    runner: Runner | DeviceRunner,
+    sizes: Sizes,
+    guesser: Guesser | None = None,
 ) -> EmbeddedEngine:
     """Raises StartError."""
     facts = runner.facts
@@ -81,8 +88,13 @@ def build_engine(
     if facts.adapters and isinstance(runner, AdapterHolder):
         features.append(pb.FEATURE_ADAPTER)
         gates.append(Adapters(inbox, runner, options.max_loras, options.max_cpu_loras))
-    parts = Parts(inbox, Preparation(inbox, description, grammars, reader), tuple(gates), offer)
-    return EmbeddedEngine(runner, Scheduler(pool, limits), description, parts)
+    scheduler, speculation = Scheduler(pool, limits), None
+    if guesser and options.speculative_config and not isinstance(runner, DeviceRunner):
+        most = options.speculative_config.num_speculative_tokens
+        speculation = Speculation(runner, scheduler, guesser, most, time.perf_counter)
+    preparation = Preparation(inbox, description, grammars, reader)
+    parts = Parts(inbox, preparation, tuple(gates), offer, speculation)
+    return EmbeddedEngine(runner, scheduler, description, parts)
 
 
 def _grammars(spec: WorkerSpec, vocab_size: int) -> "Grammars | None":

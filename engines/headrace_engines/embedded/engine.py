@@ -20,6 +20,7 @@ from .preparation import Preparation
 from .runner import DeviceRunner, Runner
 from .sampling import HostDrawing
 from .scheduler import Scheduler
+from .speculation.checking import Speculation
 from .stream import Gate, Stream, refusal
 
 
@@ -33,6 +34,8 @@ class Parts:
     offer: Callable[[Stream], bytes] | None = None
     """Gives the parameters with which another worker can fetch a prefilled stream's blocks."""
 
+    speculation: Speculation | None = None
+
 
 class EmbeddedEngine:
     def __init__(
@@ -45,8 +48,9 @@ class EmbeddedEngine:
         if parts is None:
             inbox = Inbox()
             parts = Parts(inbox, Preparation(inbox, description))
-        self._runner = runner
-        self._device = runner if isinstance(runner, DeviceRunner) else HostDrawing(runner)
+        self._device = parts.speculation or (
+            runner if isinstance(runner, DeviceRunner) else HostDrawing(runner)
+        )
         self._scheduler = scheduler
         self._description = description
         self._parts = parts
@@ -77,10 +81,12 @@ class EmbeddedEngine:
         )
         plan = scheduler.schedule()
         for sequence in plan.preempted:
-            self._runner.forget(sequence.id)
+            self._device.forget(sequence.id)
         self._preemptions += len(plan.preempted)
         launched = Pass(plan, self._by_sequence) if plan.work else None
         if launched:
+            if self._parts.speculation:
+                self._parts.speculation.guess(launched)
             self._device.launch(launched.chunks)
         settled = self._settle()
         if launched:
@@ -140,7 +146,7 @@ class EmbeddedEngine:
         stream.is_open = False
         del self._callers[stream.call].streams[stream.id], self._by_sequence[stream.sequence.id]
         self._scheduler.remove(stream.sequence)
-        self._runner.forget(stream.sequence.id)
+        self._device.forget(stream.sequence.id)
         for gate in self._parts.gates:
             gate.leave(stream)
 
@@ -148,7 +154,10 @@ class EmbeddedEngine:
         """Waits for the pass in flight, if there is one, and gives its streams their tokens."""
         settled, self._in_flight = self._in_flight, None
         if settled:
-            for stream, delta in settled.deltas(self._device.collect()):
+            deltas = settled.deltas(self._device.collect())
+            if self._parts.speculation:
+                deltas = self._parts.speculation.follow(deltas)
+            for stream, delta in deltas:
                 self._tell(stream, delta)
             for stream in settled.prefilled:
                 if stream.is_open and self._parts.offer:
@@ -164,6 +173,8 @@ class EmbeddedEngine:
             preemptions=self._preemptions,
             images_read=self._parts.preparation.images_read,
         )
+        if speculation := self._parts.speculation:
+            load.guessed_tokens, load.accepted_tokens = speculation.guessed, speculation.accepted
         step = pb.Step(load=load)
         if settled:
             step.batch_sequences, step.batch_tokens = len(settled.chunks), settled.tokens

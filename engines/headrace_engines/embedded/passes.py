@@ -36,6 +36,17 @@ class Pass:
             self.tokens += count
             self._rows.append((stream, scored, is_due))
 
+    @property
+    def streams(self) -> list[Stream]:
+        return [stream for stream, _, _ in self._rows]
+
+    @property
+    def only_decodes(self) -> bool:
+        """Each stream has one token in it, and draws the next."""
+        return self.tokens == len(self._rows) and all(
+            is_due and not scored for _, scored, is_due in self._rows
+        )
+
     def draws(self) -> list[Draw]:
         """Once the tokens of the pass before are known."""
         draws = []

@@ -32,6 +32,9 @@ class HostDrawing:
     def collect(self) -> Drawn:
         return self._drawn
 
+    def forget(self, sequence_id: int) -> None:
+        self._runner.forget(sequence_id)
+
 
 def draw_rows(logits: Logits, draws: Sequence[Draw]) -> Drawn:
     """May change the logits."""

@@ -96,6 +96,17 @@ class Scheduler:
                 for index, block_hash in enumerate(sequence.hashes(begin, end, size), begin):
                     self.pool.publish(sequence.blocks[index], block_hash)
 
+    def spare_tokens(self, planned: int) -> int:
+        return self._limits.max_num_batched_tokens - planned
+
+    def reserve(self, sequence: Sequence, ahead: int) -> int:
+        """Blocks for up to `ahead` tokens past the last known, at no other sequence's cost."""
+        known = len(sequence.tokens)
+        missing = self._blocks_for(known + ahead) - len(sequence.blocks)
+        for _ in range(min(missing, self.pool.available)):
+            sequence.blocks.append(self.pool.allocate())
+        return min(ahead, len(sequence.blocks) * self._limits.block_size - known)
+
     def _admit(self) -> bool:
         if not self.waiting or len(self.running) == self._limits.max_num_seqs:
             return False

@@ -15,6 +15,8 @@ from .engine import EmbeddedEngine
 from .parallel.followers import Followers
 from .parallel.runner import ParallelDeviceRunner, ParallelRunner
 from .runner import DeviceRunner, Runner
+from .speculation.guesser import Guesser
+from .speculation.setup import load_guesser, unloaded_draft
 
 if TYPE_CHECKING:
     from .gpu.runner import GpuRunner
@@ -24,39 +26,43 @@ log = logging.getLogger(__name__)
 
 def start_engine(spec: WorkerSpec, progress: Progress) -> EmbeddedEngine:
     options = settle_options(Path(spec.checkpoint), spec.options)
-    runner, sizes = load_runner(spec, options, progress)
+    runner, sizes, guesser = load_models(spec, options, progress)
     if options.max_model_len is None and sizes.max_model_len < runner.facts.max_positions:
         log.warning(
             "the KV cache holds %d tokens, so the context is that and not the model's %d",
             sizes.max_model_len,
             runner.facts.max_positions,
         )
-    return build_engine(spec, options, runner, sizes)
+    return build_engine(spec, options, runner, sizes, guesser)
 
 
-def load_runner(
+def load_models(
     spec: WorkerSpec, options: Options, progress: Progress
-) -> tuple[Runner | DeviceRunner, Sizes]:
+) -> tuple[Runner | DeviceRunner, Sizes, Guesser | None]:
     """All that can be refused is, before a weight is read or another rank started."""
     checkpoint, ranks = Path(spec.checkpoint), options.tensor_parallel_size
     threads = max(1, (options.num_threads or usable_cores(spec.replicas)) // ranks)
     collective = collective_of(0, options)
     runner = build_runner(checkpoint, options, threads, collective, progress)
-    sizes = _sizes(spec, options, runner)
+    draft = unloaded_draft(options, runner, threads)
+    sizes = _sizes(spec, options, runner, draft)
     if collective:
         progress(f"starting {ranks} ranks", None)
         group = ParallelDeviceRunner if isinstance(runner, DeviceRunner) else ParallelRunner
         runner = group(runner, Followers(checkpoint, options, threads), collective)
     runner.load(sizes.blocks, options.max_num_batched_tokens, sizes.max_model_len, progress)
-    return runner, sizes
+    return runner, sizes, load_guesser(options, draft, runner.facts.vocab_size, sizes, progress)
 
 
-def _sizes(spec: WorkerSpec, options: Options, rank: Runner | DeviceRunner) -> Sizes:
-    facts, together = rank.facts, 1 if spec.alone else spec.replicas
+def _sizes(
+    spec: WorkerSpec, options: Options, rank: Runner | DeviceRunner, draft: Runner | None
+) -> Sizes:
+    together = 1 if spec.alone else spec.replicas
+    models = [rank.facts, draft.facts] if draft else [rank.facts]
     demand = Demand(
-        facts.weight_bytes,
-        facts.block_bytes,
-        facts.max_positions,
+        sum(each.weight_bytes for each in models),
+        sum(each.block_bytes for each in models),
+        rank.facts.max_positions,
         options.max_num_seqs,
         options.max_model_len,
         options.kv_cache_memory_bytes,

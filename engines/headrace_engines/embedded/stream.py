@@ -59,6 +59,14 @@ class Stream:
         ):
             sequence.unscored = range(length - 1)
 
+    @property
+    def sampler(self) -> Sampler:
+        return self._draw.sampler
+
+    @property
+    def tokens_left(self) -> int:
+        return self._max_length - len(self.sequence.tokens)
+
     def scoring(self, positions: range) -> list[Draw]:
         """For rows of the prompt, each of which gives the logprob of the token after it."""
         top, tokens = self.submit.prompt_top_logprobs, self.sequence.tokens

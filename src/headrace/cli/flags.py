@@ -1,5 +1,6 @@
 """What all flags have in common."""
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -47,6 +48,13 @@ def parse_size(text: str | int) -> int:
         if size > 0:
             return size
     raise typer.BadParameter(f"{text!r} is not a positive number such as 4096, 8k or 2G.")
+
+
+def parse_json(text: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"it is not JSON: {error}.") from None
 
 
 def parse_interpreters(entries: Iterable[str]) -> dict[str, str]:

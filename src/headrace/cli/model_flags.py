@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from headrace.cli.engine_flags import parse_engine_flags
-from headrace.cli.flags import flag, size_flag
+from headrace.cli.flags import flag, parse_json, size_flag
 from headrace.core.errors import OperatorError
 from headrace.repository.source import (
     EMBEDDED,
@@ -25,7 +25,7 @@ _ENGINE_OPTIONS = (
     *("dtype", "quantization", "max_model_len", "max_num_seqs", "max_num_batched_tokens"),
     *("kv_cache_memory_bytes", "enable_prefix_caching", "num_threads", "trust_remote_code"),
     *("tensor_parallel_size", "pipeline_parallel_size", "device", "gpu_memory_utilization"),
-    *("enable_lora", "max_loras", "max_lora_rank", "allow_pickle"),
+    *("enable_lora", "max_loras", "max_lora_rank", "allow_pickle", "speculative_config"),
 )
 _TEXT_OPTIONS = ("revision", "chat_template", "tokenizer", "tool_call_parser", "reasoning_parser")
 _FOR_ONE_MODEL = {
@@ -73,6 +73,10 @@ class ModelFlags:
     ] = None
     dtype: Annotated[str | None, flag("dtype", "auto, bfloat16, float32 or float16.")] = None
     quantization: Annotated[str | None, flag("quantization", "int8, for 8-bit weights.")] = None
+    speculative_config: Annotated[
+        object,
+        flag("speculative-config", "How tokens are guessed.", parser=parse_json, metavar="JSON"),
+    ] = None
     max_model_len: Annotated[
         int | None, size_flag("max-model-len", "Tokens of prompt and answer together.")
     ] = None

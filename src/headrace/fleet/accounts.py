@@ -12,7 +12,11 @@ def note_step(metrics: ModelMetrics, worker: Worker, step: Step) -> None:
         metrics.batch_sequences.observe(sequences)
         metrics.batch_tokens.observe(step.batch_tokens)
     # A worker counts from its own start, and the metric must not fall when it is replaced.
-    metrics.preemptions += max(0, step.load.preemptions - worker.reported.preemptions)
+    load, before = step.load, worker.reported
+    metrics.preemptions += max(0, load.preemptions - before.preemptions)
+    if load.guessed_tokens > before.guessed_tokens:
+        metrics.guessed_tokens += load.guessed_tokens - before.guessed_tokens
+        metrics.accepted_tokens += load.accepted_tokens - before.accepted_tokens
 
 
 def note_first_token(

@@ -5,8 +5,9 @@ import concurrent.futures
 import contextlib
 import threading
 from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from headrace.core.errors import OperatorError
 from headrace.repository.hub_cache import (
@@ -51,7 +52,16 @@ async def local_plans(
         for group in source.groups:
             check_weights(group, folders[0])
         plans = worker_plans(allocator.look(), placements, *folders, memory_share, interpreters)
+        for index, (plan, each) in enumerate(zip(plans, placements, strict=True)):
+            if each.need.group and (draft := each.need.group.draft):
+                plans[index] = await _with_draft(plan, draft, progress)
         yield *folders, plans
+
+
+async def _with_draft(plan: WorkerPlan, draft: Path | HubModel, progress: Progress) -> WorkerPlan:
+    folder = await folder_of(draft, progress, Needs((SAFETENSORS,)))
+    config = cast("dict[str, object]", plan.options["speculative_config"]) | {"model": str(folder)}
+    return replace(plan, options={**plan.options, "speculative_config": config})
 
 
 async def fetch_outline(location: Path | HubModel) -> Path | None:

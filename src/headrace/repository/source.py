@@ -45,6 +45,9 @@ class WorkerGroup:
     max_replicas: int | None = None
     """With it, workers are added and removed as the load asks."""
 
+    draft: Path | HubModel | None = None
+    """The embedded engine's, from `speculative_config`. The other engines find their own."""
+
     load_timeout_s: float | None = None
 
 
@@ -98,13 +101,20 @@ def describe_model(
     return ModelSource(
         name,
         location,
-        groups,
+        tuple(_with_draft(group, base) for group in groups),
         chat_template,
         text_location,
         tool_call_parser,
         reasoning_parser,
         {adapter: locate_part(place, base) for adapter, place in (adapters or {}).items()},
     )
+
+
+def _with_draft(group: WorkerGroup, base: Path) -> WorkerGroup:
+    match group.options:
+        case {"speculative_config": {"model": str(draft)}} if group.engine == EMBEDDED:
+            return replace(group, draft=locate(draft, base, None))
+    return group
 
 
 def with_prefill_workers(groups: Sequence[WorkerGroup]) -> tuple[WorkerGroup, ...]:

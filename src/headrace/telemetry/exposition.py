@@ -42,6 +42,8 @@ _COUNTERS: tuple[tuple[str, str, _Number], ...] = (
     ("prefix_cache_queries", "Prompt tokens looked up in the cache.", lambda m: m.prompt_tokens),
     ("prefix_cache_hits", "Prompt tokens found in the cache.", lambda m: m.cached_prompt_tokens),
     ("preemptions", "Times a request gave up its KV blocks.", lambda m: m.preemptions),
+    ("guessed_tokens", "Speculative tokens that were checked.", lambda m: m.guessed_tokens),
+    ("accepted_tokens", "Speculative tokens that were right.", lambda m: m.accepted_tokens),
     ("worker_restarts", "Attempts to replace a lost worker.", lambda m: m.worker_restarts),
     ("streams_moved", "Times a request lost its worker.", lambda m: m.streams_moved),
     ("split_prefills", "Prompts sent to a prefill worker.", lambda m: m.split_prefills),

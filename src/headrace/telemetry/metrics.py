@@ -77,6 +77,8 @@ class ModelMetrics:
     cached_prompt_tokens: int = 0
     generated_tokens: int = 0
     preemptions: int = 0
+    guessed_tokens: int = 0
+    accepted_tokens: int = 0
     worker_restarts: int = 0
     streams_moved: int = 0
     split_prefills: int = 0

@@ -156,13 +156,15 @@ def test_an_engine_error_ends_only_its_own_stream(reason, error):
     assert read(other) == ([4], None)
 
 
-def test_the_count_of_preemptions_outlives_a_worker():
+def test_the_counts_of_preemptions_and_guesses_outlive_a_worker():
     fleet = Fleet()
     for count in (2, 3):
-        fleet.on_step(fleet.workers[0], pb.Step(load=pb.Load(preemptions=count)))
+        load = pb.Load(preemptions=count, guessed_tokens=5 * count, accepted_tokens=2 * count)
+        fleet.on_step(fleet.workers[0], pb.Step(load=load))
     fleet.lose(fleet.workers[0])
     fleet.on_step(fleet.start("next"), pb.Step(load=pb.Load(preemptions=1)))
     assert fleet.metrics.preemptions == 4
+    assert (fleet.metrics.guessed_tokens, fleet.metrics.accepted_tokens) == (15, 6)
 
 
 ACTIONS = st.sampled_from(["ask", "ask", "token", "finish", "release", "lose", "start"])

@@ -49,7 +49,7 @@ class NativeRunner:
             raise NotTunedError("the kernels do not compute in float16")
         shard = collective.shard if collective else Shard()
         self._tensors = tensors = LlamaTensors(config, Checkpoint(checkpoint), shard)
-        self._kernels = find_kernels(threads)
+        self.kernels = find_kernels(threads)
         self._collective = collective
         self._max_lora_rank = max_lora_rank
         self._adapters: dict[str, PackedAdapter] = {}
@@ -57,14 +57,14 @@ class NativeRunner:
         wide = dtype == "float32" or (dtype is None and stored_wide)
         self._cache_storage = cache = Storage.float32 if wide else Storage.bfloat16
         storage = Storage.int8 if quantization else cache
-        self._packer = Packer(self._kernels, storage)
+        self._packer = Packer(self.kernels, storage)
         shape = tensors.shape
         self.facts = ModelFacts(
             vocab_size=config.vocab_size,
             max_positions=config.rope.max_positions,
             weight_bytes=storage.bytes_for(shape.rank_matrix_elements(shard.size)),
             block_bytes=cache.bytes_for(shape.rank_token_elements(shard.size) * BLOCK_SIZE),
-            compute_path=f"tuned path, {self._kernels.label} kernels, {storage.name}, "
+            compute_path=f"tuned path, {self.kernels.label} kernels, {storage.name}, "
             f"{threads} thread{'s' * (threads > 1)}",
             kv_format=f"tuned {cache.name} {shape.layers}x{len(tensors.kv_heads)}x{shape.head_dim} "
             f"from {storage.name}",
@@ -76,7 +76,7 @@ class NativeRunner:
     ) -> None:
         config = self._tensors.config
         capacity = Capacity(max_batch_tokens, max_model_len, blocks, self._max_lora_rank)
-        self._program = Program(self._kernels, capacity, config.rope, config.norm_epsilon)
+        self._program = Program(self.kernels, capacity, config.rope, config.norm_epsilon)
         model = Llama(
             self._tensors, self._program, self._packer, self._cache_storage, self._collective
         )
@@ -106,7 +106,7 @@ class NativeRunner:
     def add_adapter(self, digest: str, folder: Path) -> None:
         deltas = read_adapter(folder, self._tensors.adapter_targets(), self._max_lora_rank)
         # An adapter is too thin to gain from int8.
-        packer = Packer(self._kernels, self._cache_storage)
+        packer = Packer(self.kernels, self._cache_storage)
         self._adapters[digest] = PackedAdapter(deltas, self._program.sites, packer)
 
     def remove_adapter(self, digest: str) -> None:

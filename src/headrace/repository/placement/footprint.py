@@ -71,7 +71,7 @@ def footprint_of(group: WorkerGroup, outline: Outline, *, on_gpu: bool) -> Footp
     is_followed = all(count_of(options, name) for name in _SIZES if name in options) and (
         is_embedded or options.keys() <= _FOLLOWED
     )
-    is_exact = is_followed and is_embedded and outline.is_llama
+    is_exact = is_followed and is_embedded and outline.is_llama and group.draft is None
     if is_exact:
         floor = fixed + demand.least_cache_bytes
     elif not (is_followed and outline.is_text_only and (on_gpu or is_embedded)):

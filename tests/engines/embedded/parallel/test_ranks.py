@@ -12,7 +12,7 @@ from headrace_engines.embedded.native.runner import NativeRunner
 from headrace_engines.embedded.parallel.collective import Collective
 from headrace_engines.embedded.parallel.shard import Shard
 from headrace_engines.embedded.runner import Chunk
-from headrace_engines.embedded.start import load_runner
+from headrace_engines.embedded.start import load_models
 from tests.engines.driver import Driver, submit
 from tests.tiny_adapters import adapter_in, save_tiny_adapter
 from tests.tiny_models import (
@@ -37,7 +37,7 @@ class Group:
         given = {"tensor_parallel_size": ranks, "dtype": "float32", "num_threads": 1} | options
         spec, options = WorkerSpec("", str(folder), given), parse_options(given)
         self.folder, self.ranks = folder, ranks
-        self.runner, sizes = load_runner(spec, options, lambda *_: None)
+        self.runner, sizes, _ = load_models(spec, options, lambda *_: None)
         self.followers = set(psutil.Process().children()) - before
         self.new_driver = lambda: Driver(engine=build_engine(spec, options, self.runner, sizes))
 
