@@ -102,7 +102,7 @@ def _encoded(values: np.ndarray, datatype: str) -> bytes:
     if datatype == "BYTES":
         return join_strings(str(each).encode() for each in values)
     if datatype == "BF16":
-        return (values.astype("<f4").view("<u4") >> 16).astype("<u2").tobytes()
+        return bytes((values.astype("<f4").view("<u4") >> 16).astype("<u2"))
     typed: np.ndarray = values.astype(LAYOUTS[datatype])
     if typed.dtype.kind != "f" and (typed != values).any():
         raise ValueError(f"it cannot hold {values[typed != values][0]!r}")

@@ -197,7 +197,7 @@ def _offer_of(folder: Path, file: ConfigFile, serving: Serving) -> Offer:
     chosen, present = (_by_policy(present, file), present) if present else ([1], [1])
     path = folder / "serving.toml"
     for key in ("stable", "candidate"):
-        if (number := getattr(table, key, None)) not in (None, *present):
+        if (number := getattr(table, key, None)) is not None and number not in present:
             raise mistake(path, ("rollout", key), _no_folder(number, present))
     if table is not None and table.stable is not None and table.stable == table.candidate:
         raise mistake(path, ("rollout", "candidate"), "stable and candidate must differ")

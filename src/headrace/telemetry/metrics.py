@@ -7,7 +7,7 @@ look-ups of prometheus_client's own types. `exposition` turns them into those wh
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 Outcome = Literal["stop", "length", "cancelled", "invalid", "queue_full", "deadline", "error"]
 
@@ -91,4 +91,5 @@ class ModelMetrics:
 
 def total_load(loads: Sequence[FleetLoad]) -> FleetLoad:
     names = (each.name for each in fields(FleetLoad) if each.name != "workers")
-    return FleetLoad(**{name: sum(getattr(each, name) for each in loads) for name in names})
+    totals: dict[str, Any] = {name: sum(getattr(each, name) for each in loads) for name in names}
+    return FleetLoad(**totals)

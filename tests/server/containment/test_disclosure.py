@@ -11,6 +11,7 @@ from tests.server.running_server import RunningServer
 from tests.tensor_models import echo_config, write_model
 
 SECRETS = {"RAY_AUTH_TOKEN": "ray-0123456789", "HEADRACE_JOIN_SECRET": "join-0123456789abcdef"}
+SECRETS["TRITON_CLOUD_CREDENTIAL_PATH"] = "cloud-0123456789.json"
 ITS_OWN = {"STORE_PASSWORD": "open-sesame-42", "HF_TOKEN": "hf_0123456789"}
 TELLTALE = """
     def execute(self, requests):

@@ -5,6 +5,8 @@ messages that are merged add up, and so do runs of packed numbers.
 """
 
 import contextlib
+from collections.abc import Mapping
+from typing import cast
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
@@ -21,12 +23,13 @@ _FLOATS = (FieldDescriptor.TYPE_FLOAT, FieldDescriptor.TYPE_DOUBLE)
 
 def merge(message: Message, data: memoryview) -> None:
     """Raises DecodeError."""
+    known = cast("Mapping[int, FieldDescriptor]", message.DESCRIPTOR.fields_by_number)
     start = at = 0
     # What cannot be followed is left to protobuf, to take or to refuse.
     with contextlib.suppress(LookupError):
         while len(data) - start > PIECE_BYTES:
             head, (tag, body, at) = at, _field_at(data, at)
-            field = at - body > PIECE_BYTES and message.DESCRIPTOR.fields_by_number.get(tag >> 3)
+            field = at - body > PIECE_BYTES and known.get(tag >> 3)
             if field and tag & 7 == _SIZED and at <= len(data) and _can_be_cut(field):
                 message.MergeFromString(bytes(data[start:head]))
                 _merge_field(message, field, data[body:at])
