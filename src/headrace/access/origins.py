@@ -30,7 +30,8 @@ class Origins:
             return None
         if origin is not None:
             is_ours = origin.partition(b"://")[2] == host and _public_port(host) is None
-            if is_ours or self.allows(origin):
+            # An origin such as "null" has no host either.
+            if (host and is_ours) or self.allows(origin):
                 return None
             return (
                 f"The web page at {quoted(origin.decode('latin-1'))} may not use this server: "

@@ -124,12 +124,13 @@ def test_a_client_may_leave_in_the_middle_of_the_handshake(echo, pem):
         assert client.get(f"{echo.url}/health").status_code == 200
 
 
-def test_a_web_page_cannot_call_grpc(echo, pem):
+@pytest.mark.parametrize("origin", ["https://page.example", "null"])
+def test_a_web_page_cannot_call_grpc(echo, pem, origin):
     with (
         grpc_client(echo, pem, "client") as client,
         pytest.raises(InferenceServerException, match="--allowed-origins"),
     ):
-        client.get_server_metadata(headers={"origin": "https://page.example"})
+        client.get_server_metadata(headers={"origin": origin})
 
 
 def test_chat_speaks_https(mutual, pem):
