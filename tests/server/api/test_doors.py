@@ -11,6 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from headrace.access.origins import Origins
 from headrace.api.settings import ApiSettings
+from headrace.api.v2.grpc_standard import INFERENCE
 from headrace.cli.api_flags import ApiFlags
 from headrace.core.errors import OperatorError
 from tests.server.api.test_http import Responses, body_of, request
@@ -118,6 +119,15 @@ def test_origins_are_read_as_browsers_write_them():
     assert read("[]") == set()
     with pytest.raises(OperatorError, match="SCHEME://HOST"):
         read("a.example")
+
+
+@pytest.mark.parametrize("method", ["grpc.health.v1.Health/Watch", f"{INFERENCE}/ServerLive"])
+def test_a_call_that_needs_no_key_can_bring_little(server, method):
+    padded = health_pb2.HealthCheckRequest(service="x" * 2000).SerializeToString()
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
+            next(channel.unary_stream(f"/{method}")(padded))
+        assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status
 
 
 def test_a_body_is_measured_once_it_is_inflated(server):

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import math
 import re
 import struct
 import zlib
@@ -70,7 +71,7 @@ class GrpcCall:
     __slots__ = (
         *("_compresses", "_headers_due", "_news", "_owner", "_parts", "_unread", "_wanted"),
         *("buffered_bytes", "has_ended", "has_request_ended", "headers", "lane", "on_cancel"),
-        *("on_message", "ungranted_bytes", "_deadline", "on_end", "span"),
+        *("on_message", "ungranted_bytes", "_deadline", "on_end", "span", "room_bytes"),
     )
 
     def __init__(self, owner: Owner, id: int, headers: Headers) -> None:
@@ -83,6 +84,8 @@ class GrpcCall:
         self.span: Span | None = None
         self.has_ended = self.has_request_ended = False
         self.buffered_bytes = self.ungranted_bytes = 0
+        self.room_bytes = math.inf
+        """How much more the client may send on it."""
         self._owner = owner
         self._parts: list[Buffer] = []
         self._wanted = _PREFIX.size
@@ -166,6 +169,10 @@ class GrpcCall:
         self._send(None, False, opening + trailers)
 
     def receive(self, data: memoryview) -> None:
+        self.room_bytes -= len(data)
+        if self.room_bytes < 0:
+            self.fail(Status.RESOURCE_EXHAUSTED, "The request is too large for this method.")
+            return
         self._parts.append(data)
         self.buffered_bytes += len(data)
         if self.buffered_bytes < self._wanted:

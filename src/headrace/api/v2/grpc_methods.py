@@ -23,6 +23,9 @@ from headrace.api.watching import watch_call
 from headrace.core.errors import RequestError, UnknownRouteError, quoted
 from headrace.core.protos import inference_pb2
 
+# Or anyone, with no key, could fill the memory through a health check.
+_MAX_OPEN_CALL_BYTES = 1024
+
 
 class Method(NamedTuple):
     rule: Rule
@@ -64,8 +67,10 @@ class GrpcMethods:
             return
         if run is None:
             call.on_message = partial(grpc_infer.infer, services.within(call.span))
-        else:
-            grpc_calls.run(call, run(call))
+            return
+        if rule is OPEN:
+            call.room_bytes = _MAX_OPEN_CALL_BYTES
+        grpc_calls.run(call, run(call))
 
     async def _answer(self, method: str, control: Control, call: GrpcCall) -> Message:
         data = await grpc_calls.only_message(call)
