@@ -43,11 +43,11 @@ async def answer(services: Services, exchange: Exchange, call: Call, reply: Repl
             if generations:
                 await asyncio.sleep(0)  # Each is tokenised on the loop that serves everyone.
             request = await with_remote_images(request, services.settings.media_hosts)
+            request = replace(request, caller=services.caller)
             model, version = services.catalog.route_text(call.model, request)
             if version is not None and not generations:
                 headers.append((b"x-headrace-version", b"%d" % version))
-            admitted = model.generate(replace(request, caller=services.caller))
-            generations.append(await held.enter_async_context(admitted))
+            generations.append(await held.enter_async_context(model.generate(request)))
         await _send(exchange, call, generations, reply, headers)
 
 

@@ -256,6 +256,14 @@ def test_a_shadow_that_hangs_holds_up_no_client_and_few_copies(op):
         op.ask("POST", "dark", "/rollback")
 
 
+def test_what_is_told_of_a_failed_copy_quotes_no_request(op):
+    table = "[rollout]\nmode = 'shadow'\npercent = 100"
+    op.add("blabbing", table, ONE, model_of("{}[x[0, 0].item()]"))
+    assert op.infer("blabbing", inputs=[ZEROS["inputs"][0] | {"data": [4711] * 4}]).is_success
+    eventually(lambda: op.status("blabbing")["shadow"]["failed"])
+    assert op.status("blabbing")["last_difference"] == "the candidate failed: model_failed"
+
+
 def test_a_sequence_keeps_its_version_and_its_state_under_a_shadow_and_a_canary(op):
     config = TENSORS.replace("size: 8", "size: 64")
     config += "sequence_batching { max_sequence_idle_microseconds: 600000000 }"
@@ -313,6 +321,21 @@ def test_a_conversation_stays_on_one_version_whatever_the_route(op, chat):
             v2 = op.server.http.post("/v2/models/chat/generate", json=body)
             assert v2.json()["text_output"][:3] == word
     assert openai_turn([{"role": "user", "content": "A new one"}]) == "new"
+
+
+def test_one_tenants_chat_does_not_move_anothers_that_opened_alike(op, chat):
+    def version(tenant, *turns):
+        roles = "user", "assistant", "user"
+        messages = [{"role": r, "content": t} for r, t in zip(roles, turns, strict=False)]
+        body, headers = {"model": "chat", "messages": messages}, {"x-headrace-tenant": tenant}
+        answer = op.server.http.post("/v1/chat/completions", json=body, headers=headers)
+        return answer.headers["x-headrace-version"]
+
+    op.ask("PUT", "chat", percent=0)
+    assert version("ann", "Hi") == "1"
+    op.ask("PUT", "chat", percent=100)
+    assert version("bob", "Hi") == "2"
+    assert version("ann", "Hi", "old", "And?") == "1"
 
 
 def test_an_llms_shadow_is_compared_and_rolled_back_for_its_differences(op, chat):

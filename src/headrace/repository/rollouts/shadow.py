@@ -14,10 +14,11 @@ from typing import Literal, get_args
 
 from msgspec.structs import replace
 
-from headrace.core.errors import QueueFullError, RequestError
+from headrace.core.errors import BodyTooLargeError, RequestError, UnimplementedError
 from headrace.core.generation import Delta, GenerateRequest, Usage
 from headrace.core.inference import InferRequest, InferResponse
 from headrace.core.responses import Inbox
+from headrace.core.spans import kind_of
 from headrace.core.tap import Watch
 from headrace.repository.rollouts.comparison import Answer, copy_of, difference, is_repeatable
 from headrace.repository.rollouts.split import Request, names_an_adapter, thread_of
@@ -103,7 +104,9 @@ class Shadow:
                     self._infer(copy) if isinstance(copy, InferRequest) else self._generate(copy)
                 )
         except (RequestError, TimeoutError) as error:
-            self._note("failed", f"the candidate failed: {str(error)[:200] or 'it gave no answer'}")
+            # Its kind alone, as a message may quote the request.
+            kind = kind_of(error) if isinstance(error, RequestError) else "it gave no answer"
+            self._note("failed", f"the candidate failed: {kind}")
             return
         if isinstance(copy, GenerateRequest) and not is_repeatable(copy):
             self.results["not_compared"] += 1
@@ -124,14 +127,14 @@ class Shadow:
                 if outcome is not None:
                     answer.on_response(outcome)
                 if answer.size_bytes > MAX_BYTES:
-                    raise QueueFullError("Its answer is too large to compare.")
+                    raise BodyTooLargeError("Its answer is too large to compare.")
         finally:
             call.cancel()
         return answer
 
     async def _generate(self, copy: GenerateRequest) -> Answer:
         if not isinstance(self._candidate, ServedLanguageModel):
-            raise RequestError("It is not an LLM.")
+            raise UnimplementedError("It is not an LLM.")
         answer = Answer()
         async with self._candidate.language.generate(copy) as generation:
             for number, choice in enumerate(generation.choices):
