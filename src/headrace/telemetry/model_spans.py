@@ -14,6 +14,8 @@ MODEL = "triton.model_name"
 VERSION = "triton.model_version"
 CLIENTS_ID = "triton.request_id"
 
+# A client's own id may be as long as its body, and would fill a collector's queue or a trace file.
+_MAX_ID_CHARS = 256
 _COMPUTE_EVENTS = ("COMPUTE_START", "COMPUTE_INPUT_END", "COMPUTE_OUTPUT_START", "COMPUTE_END")
 
 
@@ -30,7 +32,7 @@ def submit_in_span(
     span = request.caller.span.begin(model.name, {MODEL: model.name, VERSION: model.version})
     span.awaited_ends += awaits_run
     if request.id:
-        span.attributes[CLIENTS_ID] = request.id
+        span.attributes[CLIENTS_ID] = request.id[:_MAX_ID_CHARS]
     error = ""
 
     def receive(outcome: Outcome, last: bool) -> None:

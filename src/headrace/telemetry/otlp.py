@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 
 _FLUSH_S = 2.0
 _QUIET_S = 300.0
-# The queue is bounded in spans, and a client's own id for a request may be as long as its body.
-_MAX_CHARS = 256
 
 
 class Collector:
@@ -55,10 +53,7 @@ class Collector:
                 span.name,
                 contexts[span.parent],
                 kind,
-                {
-                    k: v[:_MAX_CHARS] if isinstance(v, str) else v
-                    for k, v in span.attributes.items()
-                },
+                span.attributes,
                 start_time=epoch_ns + span.start_ns,
             )
             if not made.is_recording():

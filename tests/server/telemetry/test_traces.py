@@ -307,7 +307,7 @@ def test_in_tritons_file_a_step_names_its_ensemble(start_server, one_model, tmp_
     file = tmp_path / "trace.json"
     flags = f"--trace-file={file}", "--trace-level=TIMESTAMPS", "--trace-rate=1"
     server = start_server(one_model, f"--model-repository={tmp_path / 'models'}", *flags)
-    infer(server, "outer")
+    infer(server, "outer", id="x" * 1000)
     assert server.triton_http.is_server_live()
     outer, _, step, times = json.loads(file.read_text())
     assert (outer["model_name"], step["model_name"], step["parent_id"]) == (
@@ -315,4 +315,4 @@ def test_in_tritons_file_a_step_names_its_ensemble(start_server, one_model, tmp_
         "double",
         outer["id"],
     )
-    assert len(times["timestamps"]) == 7
+    assert (len(times["timestamps"]), outer["request_id"]) == (7, "x" * 256)
