@@ -9,7 +9,7 @@ from headrace import __version__
 from headrace.access.keys import Key
 from headrace.access.rights import Right
 from headrace.api.services import Services
-from headrace.api.v2.descriptions import Document, repository_index
+from headrace.api.v2.descriptions import Document, known_index
 from headrace.fleet.replica import Replica
 from headrace.repository.adapter_names import adapters_of
 from headrace.repository.catalog import Catalog, Entry
@@ -24,7 +24,7 @@ def key(shown: Key) -> Document:
 
 
 async def models(services: Services) -> Document:
-    catalog, rows = services.catalog, await repository_index(services, only_ready=False)
+    catalog, rows = services.catalog, await known_index(services, only_ready=False)
     versions = {
         name: [row for row in group if "state" in row]
         for name, group in itertools.groupby(rows, itemgetter("name"))

@@ -59,11 +59,16 @@ def statistics(catalog: Catalog, name: str, version: str) -> Document:
 
 
 async def repository_index(services: Services, *, only_ready: bool) -> list[Document]:
-    catalog, store = services.catalog, services.control.store
-    shows_reasons = Right.CONTROL in services.key.rights
     if not only_ready:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(store.look(), _LOOK_S)
+            await asyncio.wait_for(services.control.store.look(), _LOOK_S)
+    return await known_index(services, only_ready=only_ready)
+
+
+async def known_index(services: Services, *, only_ready: bool) -> list[Document]:
+    """With the buckets as they were last listed."""
+    catalog, store = services.catalog, services.control.store
+    shows_reasons = Right.CONTROL in services.key.rights
     try:
         folders = {} if only_ready else await asyncio.to_thread(store.scan)
     except OperatorError:

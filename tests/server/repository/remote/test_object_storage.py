@@ -120,6 +120,13 @@ def refusal(server, name):
     return caught.value.message()
 
 
+def test_an_open_console_lists_no_bucket(asked):
+    server, bucket = asked
+    listings = bucket.proxy.listings
+    assert "idle" in server.http.get("/ui/data/models").text
+    assert bucket.proxy.listings == listings
+
+
 def test_polling_follows_the_bucket_beside_a_folder_and_keeps_only_what_serves(
     bucket, start_server, tmp_path
 ):
