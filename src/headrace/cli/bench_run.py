@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import json
 import math
 import os
 import shutil
@@ -40,7 +41,8 @@ def run_bench(flags: BenchFlags) -> int:
         report, runs = uvloop.run(_carry_out(plan, signals))
     except asyncio.CancelledError:
         return 128 + signals[0]
-    document = msgspec.json.format(msgspec.json.encode(report)).decode()
+    # In ASCII, as a terminal would obey the 8-bit controls in a server's words.
+    document = json.dumps(msgspec.json.decode(msgspec.json.encode(report)), indent=2)
     if flags.json and flags.json != _STDOUT:
         flags.json.write_text(document + "\n", "utf-8")
     if flags.html:

@@ -29,7 +29,7 @@ from tests.server.text.scripted import CONTEXT_TOKENS, engine_flag, save_checkpo
 from tests.tensor_models import ECHO, echo_config, write_model
 
 DATATYPES = ("FP32", "BF16", "INT64", "BOOL", "BYTES")
-MARKUP = "<b>bold</b>"
+MARKUP = "<b>bold</b>\x9b2J"
 EMBEDDER_CONFIG = """
 backend: "python" max_batch_size: 4
 input { name: "text" data_type: TYPE_STRING dims: [1] }
@@ -215,13 +215,16 @@ def test_ctrl_c_in_a_sweep_reports_what_was_measured_and_puts_the_model_back(ser
     assert get(served, "/v2/models/picky/config") == before
 
 
-def test_a_servers_words_stay_text_on_the_page(bench, tmp_path):
+def test_a_servers_words_stay_text_on_the_page_and_the_terminal(served, bench, tmp_path):
     (tmp_path / "data.json").write_text('{"data": [{"INPUT0": [1]}, {"INPUT0": [0]}]}')
     report = bench(model=["picky"], input_data=tmp_path / "data.json")
     page = as_html(report, bench.runs)
     assert (report.results[0].figures.failed, report.has_passed) == (2, False)
     assert "&lt;b&gt;bold" in page
     assert not re.search(r"<b>|<script|src=|href=", page)
+    flags = "--model=picky", "--concurrency=1", "--requests=2", "--json=-"
+    printed = run_headrace(*served.command, *flags, "--input-data", tmp_path / "data.json").stdout
+    assert r"\u009b2J" in printed
 
 
 @pytest.mark.parametrize(
