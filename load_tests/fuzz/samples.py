@@ -189,6 +189,10 @@ REQUESTS: dict[str, list[tuple[str, dict[str, Any]]]] = {
         ("echo", {"inputs": [_FLOATS], "outputs": [_CLASSES]}),
         (LANGUAGE_MODEL, {"inputs": [_PROMPT, _OPTIONS]}),
     ],
+    "PUT /admin/models/{model}/rollout": [
+        ("echo", {"mode": mode, "percent": 50, "stable": 1, "candidate": 2})
+        for mode in ("canary", "shadow")
+    ],
     "POST /v2/models/{model}/generate": _GENERATE,
     "POST /v2/models/{model}/generate_stream": _GENERATE,
 }

@@ -112,7 +112,8 @@ def fuzzed_server(checkpoint: Path, folder: Path) -> Iterator[Judge]:
     write_model(repository, "encoder", _ENCODER_CONFIG, {"1/model.py": _ENCODER})
     config = echo_config(("FP32", "BYTES"), max_batch_size=4)
     optional = config.replace('name: "INPUT', 'optional: true name: "INPUT')
-    write_model(repository, "echo", optional, {"1/model.py": ECHO})
+    files = {"1/model.py": ECHO, "2/model.py": ECHO, "serving.toml": "[drift]"}
+    write_model(repository, "echo", optional + "version_policy { all {} }", files)
     flags = (
         *(f"--model-repository={repository}", "--model-control-mode=explicit", "--load-model=*"),
         *(f"--admin-key={_KEY}", f"--lora-directory={repository}"),
