@@ -77,8 +77,8 @@ def worker_groups(
         try:
             extras.append(_extra_group(path, extra, own))
         except OperatorError as error:
-            key = () if extra.engine is None else ("engine",)
-            raise mistake(path, ("extra_workers", at, *key), str(error)) from None
+            under = () if extra.engine is None else ("engine",)
+            raise mistake(path, ("extra_workers", at, *under), str(error)) from None
     return with_prefill_workers([own, *extras])
 
 
