@@ -1,10 +1,11 @@
 """python -m load_tests.agreement: `headrace bench` beside aiperf and perf_analyzer.
 
-The two clients take turns on one server. Where a sleep sets the pace, only the clients can differ.
-On a real model they also take CPU time from the server, each its own amount.
+The two clients take turns on one server. They have half of the cores and the server the other half,
+or else each client would slow the server by its own amount.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -15,11 +16,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import uvloop
 
 from load_tests.chat.local import HOST
+from load_tests.chat.machine import allowed_cores
 from load_tests.chat.model import fetch_model
 from load_tests.chat.process import ServerProcess, spawn
 from load_tests.chat.results import BenchmarkError
@@ -38,6 +40,8 @@ SIMULATED_STEP_S, SIMULATED_PREFILL_STEPS = 0.02, 15
 SLEEP = replace(MODELS["tiny"], name="sleep", max_batch_size=16, source="sleep.py")
 TENSOR_LOADS = {"sleep": (SLEEP, 64), "minilm": (MODELS["minilm"], 4), "tiny": (MODELS["tiny"], 8)}
 CHAT_LOADS = ("simulated", "smollm2")
+
+_T = TypeVar("_T")
 
 Figures = dict[str, float]
 Client = Callable[[int], Figures]
@@ -59,6 +63,21 @@ def compare(load: str, ours: Client, theirs: Client, rounds: int) -> Iterator[li
             f"{median(differences):+.1%} ({min(differences):+.1%} to {max(differences):+.1%})",
             verdict(f"{GOAL:.0%}", abs(median(differences)) <= GOAL),
         ]
+
+
+@contextlib.contextmanager
+def apart(server: contextlib.AbstractContextManager[_T]) -> Iterator[_T]:
+    """Starts it on half of the cores. What is started within the block gets the rest."""
+    cores = allowed_cores()
+    if not (half := len(cores) // 2):
+        raise BenchmarkError("the server and the clients need a core each")
+    try:
+        os.sched_setaffinity(0, cores[:half])
+        with server as started:
+            os.sched_setaffinity(0, cores[half:])
+            yield started
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def output_of(*command: object, **variables: str) -> str:
@@ -126,7 +145,7 @@ def chat_rows(program: Path, load: str, seconds: int, rounds: int) -> Iterator[l
         if load == "simulated":
             engine = stand_in_interpreter(Path(folder), SIMULATED_STEP_S, SIMULATED_PREFILL_STEPS)
             launch = headrace_serve(setup, ["--engine-python", f"embedded={engine}"])
-        with spawn(launch, ["--served-model-name", "chat"]) as server:
+        with apart(spawn(launch, ["--served-model-name", "chat"])) as server:
             uvloop.run(server.seconds_to_ready(launch.ready_path))
             theirs = partial(aiperf_chats, program, server, setup.model.folder, requests)
             yield from compare(load, partial(bench_chats, server, requests), theirs, rounds)
@@ -152,7 +171,7 @@ def tensor_rows(program: Path, name: str, seconds: int, rounds: int) -> Iterator
         repository, data = Path(folder, "models"), Path(folder, "data.json")
         model.write(repository, batching=True, has_onnx_backend=True)
         data.write_text(json.dumps({"data": [{k: v.tolist() for k, v in model.inputs.items()}]}))
-        with headrace().serving(repository) as server:
+        with apart(headrace().serving(repository)) as server:
             peer = PerfAnalyzer(program, server, model)
             peer.warm_up("http")
             for load in (Load(name, "http", clients), Load(name, "grpc", clients)):
