@@ -157,6 +157,18 @@ def test_bad_guesses_are_given_up(folder, stranger, clock):
     assert clock.draft_passes
 
 
+def test_a_draft_reads_a_long_prompt_over_many_steps(folder, clock):
+    driver = guessing(folder, {"model": str(folder)}, max_num_batched_tokens=64)
+    driver.step([submit(0, list(range(300)) * 3, 60)])
+    while not driver.tokens(0):
+        driver.step()
+    for passes in range(1, 11):
+        driver.step()
+        assert (clock.draft_passes, len(driver.tokens(0))) == (passes, passes + 1)
+    driver.finish()
+    assert driver.steps[-1].load.accepted_tokens
+
+
 def test_a_batch_that_is_bound_by_arithmetic_has_no_guesses(folder, config):
     driver = guessing(folder, config)
     driver.generate([[n, 8, 9] * 2 for n in range(32)], 40)

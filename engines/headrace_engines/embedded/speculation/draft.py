@@ -88,12 +88,14 @@ class Draft:
     def _draft(self, going: list[Asked], pace: Pace, reserve: Reserve) -> None:
         if not going:
             return
-        # The last tokens of all of them fit in one pass. Anything before that is read first.
+        # The last tokens of all of them fit in one pass. What comes before is read a pass each step,
+        # as a prompt is, so that no step is long.
         share = min(self._max_batch_tokens // len(going), 4)
+        if behind := next((s for s, *_ in going if self._cache.unread(s) > share), None):
+            most = min(self._cache.unread(behind) - 1, self._max_batch_tokens)
+            self._forward([self._cache.read_on(behind, most)])
+        going = [each for each in going if self._cache.unread(each.sequence) <= share]
         for sequence, *_ in going:
-            while (unread := self._cache.unread(sequence)) > share:
-                most = min(unread - 1, self._max_batch_tokens)
-                self._forward([self._cache.read_on(sequence, most)])
             self._guessed[sequence.id] = _Guessed(len(sequence.tokens))
         chunks = [self._cache.read_on(each.sequence, share) for each in going]
         while chunks:
