@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Coroutine
 
 from headrace.core.errors import quoted
-from headrace.core.tap import Tapped
+from headrace.core.generation import GenerateRequest
+from headrace.core.inference import InferRequest
+from headrace.core.tap import Tapped, Watch
 from headrace.telemetry.drift.baseline import Baseline
 from headrace.telemetry.drift.histograms import Histogram
 from headrace.telemetry.drift.report import DriftReport, FeatureDrift, State
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _TOPIC = "drift"
 _NAMES_SHOWN = 5
+_SHORTEST_PAUSE_S = 0.005
 
 
 class Monitor:
@@ -31,6 +34,7 @@ class Monitor:
         self.model, self.settings = model, settings
         self.sampler = Sampler(model.signature, settings, lambda: spawn(self._close_window()))
         self._baseline = baseline
+        self._pause: asyncio.TimerHandle | None = None
         self._mistake = self._find_mistake()
         if self._mistake:
             log.warning("%s: %s", model.name, self._mistake)
@@ -41,10 +45,14 @@ class Monitor:
         self._scores: list[FeatureDrift] = []
         self._scored_at: float | None = None
         self.sampler.clear()
-        self.model.tap.listen(_TOPIC, None if self._baseline.is_unreadable else self.sampler.watch)
+        self.stop()
+        if not self._baseline.is_unreadable:
+            self._listen()
 
     def stop(self) -> None:
         self.model.tap.listen(_TOPIC, None)
+        if self._pause:
+            self._pause.cancel()
 
     def report(self) -> DriftReport:
         return DriftReport(
@@ -57,6 +65,17 @@ class Monitor:
             self._scored_at,
             self._scores,
         )
+
+    def _listen(self) -> None:
+        self.model.tap.listen(_TOPIC, self._watch)
+
+    def _watch(self, request: InferRequest | GenerateRequest) -> Watch | None:
+        """Until the next sample is due it leaves the tap, so that other requests pay nothing."""
+        watch = self.sampler.watch(request)
+        if (wait_s := self.sampler.pace.opens_at - time.monotonic()) > _SHORTEST_PAUSE_S:
+            self.stop()
+            self._pause = asyncio.get_running_loop().call_later(wait_s, self._listen)
+        return watch
 
     def _state(self) -> State:
         if self._baseline.is_unreadable:

@@ -15,8 +15,12 @@ class Pace:
         self._interval_s = 1 / samples_per_sec
         self._next_at = self._rested_at = -math.inf
 
+    @property
+    def opens_at(self) -> float:
+        return max(self._next_at, self._rested_at)
+
     def admits(self, now: float) -> bool:
-        if now < self._next_at or now < self._rested_at:
+        if now < self.opens_at:
             return False
         self._next_at = max(self._next_at, now - _BURST_S) + self._interval_s
         return True
