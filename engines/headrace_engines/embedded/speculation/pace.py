@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 # From here on a pass is bound by arithmetic, so that its time is all in its rows.
 _MANY_ROWS = 16
+# A guess also needs its logits and a draw, which most rows of a prompt do not.
+_GUESS_IN_ROWS = 1.25
 
 
 @dataclass(slots=True)
@@ -52,7 +54,7 @@ class Pace:
 
     def saving_s(self, chance: float) -> float:
         """Of a guess with this chance of being used. Negative if it does not pay."""
-        return chance * self.token_s - self.row.seconds
+        return chance * self.token_s - _GUESS_IN_ROWS * self.row.seconds
 
     def note_decoding(self, tokens: int, taken_s: float) -> None:
         self._step_s.add(taken_s)
