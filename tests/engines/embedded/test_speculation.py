@@ -160,11 +160,11 @@ def test_bad_guesses_are_given_up(folder, stranger, clock):
 def test_a_draft_reads_a_long_prompt_over_many_steps(folder, clock):
     driver = guessing(folder, {"model": str(folder)}, max_num_batched_tokens=64)
     driver.step([submit(0, list(range(300)) * 3, 60)])
-    while not driver.tokens(0):
+    while len(driver.tokens(0)) < 2:  # One step of decoding has then been timed.
         driver.step()
     for passes in range(1, 11):
         driver.step()
-        assert (clock.draft_passes, len(driver.tokens(0))) == (passes, passes + 1)
+        assert (clock.draft_passes, len(driver.tokens(0))) == (passes, passes + 2)
     driver.finish()
     assert driver.steps[-1].load.accepted_tokens
 

@@ -88,8 +88,8 @@ class Draft:
     def _draft(self, going: list[Asked], pace: Pace, reserve: Reserve) -> None:
         if not going:
             return
-        # The last tokens of all of them fit in one pass. What comes before is read a pass each step,
-        # as a prompt is, so that no step is long.
+        # The last tokens of all of them fit in one pass. What comes before is read a pass each
+        # step, as a prompt is, so that no step is long.
         share = min(self._max_batch_tokens // len(going), 4)
         if behind := next((s for s, *_ in going if self._cache.unread(s) > share), None):
             most = min(self._cache.unread(behind) - 1, self._max_batch_tokens)
