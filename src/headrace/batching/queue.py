@@ -36,7 +36,6 @@ class BatchQueue(Generic[_W]):
         self._lanes: dict[Lane, OrderedDict[_W, None]] = {}
         self._order: list[Lane] = []
         self._pace = Pace()
-        self._has_backlog = False
         self._impatience: Impatience | None = None
 
     def __iter__(self) -> Iterator[_W]:
@@ -50,15 +49,16 @@ class BatchQueue(Generic[_W]):
         return sum(len(self._lanes.get((level, late), ())) for late in (False, True)) >= limit
 
     def check_deadline(self, level: int, deadline_s: float, now_ns: int) -> None:
-        ahead = sum(len(self._lanes[lane]) for lane in self._order if lane <= (level, False))
-        self._pace.check_deadline(ahead, deadline_s, now_ns / 1e9)
+        self._pace.check_deadline(self._ahead_of((level, False)), deadline_s, now_ns / 1e9)
 
     def note_hang_up(self, request: _W, now_ns: int) -> None:
         """Whether it waits here still, or is running."""
         if self._policy.may_reorder and (lane := self._lanes.get(request.lane)):
-            age_ns, backlog_ns = now_ns - request.arrived_ns, now_ns - next(iter(lane)).arrived_ns
+            now = now_ns / 1e9
+            age_s, oldest_s = (now - each.arrived_ns / 1e9 for each in (request, next(iter(lane))))
+            drain_s = self._pace.wait_s(self._ahead_of(request.lane), now, if_unknown=math.inf)
             self._impatience = self._impatience or Impatience()
-            self._impatience.note_hang_up(now_ns / 1e9, age_ns / 1e9, backlog_ns / 1e9)
+            self._impatience.note_hang_up(now, age_s, oldest_s, drain_s)
 
     def add(self, request: _W, *, first: bool = False) -> None:
         if (lane := self._lanes.get(request.lane)) is None:
@@ -73,8 +73,8 @@ class BatchQueue(Generic[_W]):
         lane = self._lanes[request.lane]
         del lane[request]
         self.size -= 1
-        if self._has_backlog and not self.size:
-            self._has_backlog = False
+        if not self.size:
+            self._impatience = None
             self._pace.forget()
         if not lane and len(self._order) > 1:
             del self._lanes[request.lane]
@@ -97,14 +97,14 @@ class BatchQueue(Generic[_W]):
         for request in batch:
             self.remove(request)
         if self.size:
-            self._has_backlog = True
             self._pace.note_departure(now_ns / 1e9, len(batch))
         return batch
 
+    def _ahead_of(self, own: Lane) -> int:
+        return sum(len(self._lanes[lane]) for lane in self._order if lane <= own)
+
     def _in_turn(self, impatience: Impatience, now_ns: int) -> Iterator[_W]:
         before_ns = 1e9 * impatience.in_order_before(now_ns / 1e9)
-        if before_ns == math.inf and not self._has_backlog:
-            self._impatience = None
         for lane in map(self._lanes.__getitem__, self._order):
             patient = 0
             for request in takewhile(lambda each: each.arrived_ns < before_ns, lane):

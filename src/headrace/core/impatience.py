@@ -19,10 +19,13 @@ class Impatience:
         self._hung_up_at: deque[float] = deque(maxlen=_FEWEST_HANG_UPS)
         self._ages_s: deque[float] = deque(maxlen=_REMEMBERED)
 
-    def note_hang_up(self, now: float, age_s: float, backlog_s: float) -> None:
-        """`backlog_s` is the age of the oldest that waits. If it is small beside the request's,
-        the queue is not why the client left: someone has stopped a long answer."""
-        if backlog_s < age_s / 4:
+    def note_hang_up(self, now: float, age_s: float, oldest_s: float, drain_s: float) -> None:
+        """Of those that wait, `oldest_s` is the greatest age and `drain_s` the time to serve all.
+
+        If either is small beside the request's age, overload is not why the client left. It has
+        stopped a long answer, or was passed over by this very order, which must not sustain itself.
+        """
+        if min(oldest_s, drain_s) < age_s / 4:
             return
         if self._hung_up_at and now - self._hung_up_at[-1] > 2 * max(age_s, self._ages_s[-1]):
             self._ages_s.clear()

@@ -16,11 +16,13 @@ class Pace:
     def note_departure(self, now: float, requests: int = 1) -> None:
         self._departures += [now] * requests
 
-    def check_deadline(self, ahead: int, deadline_s: float, now: float) -> None:
-        """While too little is known, any deadline passes."""
+    def wait_s(self, ahead: int, now: float, *, if_unknown: float) -> float:
         if len(self._departures) < _LEAST_SAMPLES:
-            return
-        if (wait_s := ahead * (now - self._departures[0]) / len(self._departures)) > deadline_s:
+            return if_unknown
+        return ahead * (now - self._departures[0]) / len(self._departures)
+
+    def check_deadline(self, ahead: int, deadline_s: float, now: float) -> None:
+        if (wait_s := self.wait_s(ahead, now, if_unknown=0)) > deadline_s:
             raise QueueFullError(
                 f"The request would wait about {wait_s:.1f} s behind {ahead} others, "
                 f"which is past its deadline of {deadline_s:g} s. Try again shortly."

@@ -5,11 +5,13 @@ earns no credit while it asks for nothing: when it comes back, it starts level w
 While a tenant's clients are giving up, its own line is served from the end: see `Impatience`.
 """
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Iterator
 from operator import attrgetter
 
 from headrace.core.impatience import Impatience
+from headrace.core.pace import Pace
 from headrace.fleet.stream import Tenant, TokenStream
 
 _rank = attrgetter("rank")
@@ -49,14 +51,15 @@ class FairQueue:
         tenant.streams -= 1
         if not tenant.streams:
             del self._tenants[tenant.name]
-            self._impatience.pop(tenant, None)
 
-    def note_hang_up(self, stream: TokenStream, now: float) -> None:
+    def note_hang_up(self, stream: TokenStream, pace: Pace, now: float) -> None:
         if line := self._lines.get(stream.tenant):
             # The head of each priority is its oldest.
             oldest = line[min(_before(line, stream.rank[0]), len(line) - 1)]
+            ahead = self.ahead_of(stream.tenant.name, stream.rank[0])
+            drain_s = pace.wait_s(ahead, now, if_unknown=math.inf)
             impatience = self._impatience.setdefault(stream.tenant, Impatience())
-            impatience.note_hang_up(now, now - stream.queued_at, now - oldest.queued_at)
+            impatience.note_hang_up(now, now - stream.queued_at, now - oldest.queued_at, drain_s)
 
     def add(self, stream: TokenStream) -> None:
         insort(self._lines.setdefault(stream.tenant, []), stream, key=_rank)
@@ -82,6 +85,7 @@ class FairQueue:
             self._length -= 1
             if not line:
                 del self._lines[stream.tenant]
+                self._impatience.pop(stream.tenant, None)
 
     def ahead_of(self, tenant: str, priority: int) -> int:
         """About how many streams would leave before a new one, if tenants take turns."""

@@ -118,7 +118,7 @@ class FleetScheduler:
     def abandon(self, stream: TokenStream) -> None:
         """Releases it, as its request is over. If it has not ended, its client has given up."""
         if stream.ending is None:
-            self._queue.note_hang_up(stream, self.clock())
+            self._queue.note_hang_up(stream, self._admission.pace, self.clock())
             self.release(stream)
 
     def expire(self, stream: TokenStream) -> None:

@@ -63,6 +63,35 @@ def test_a_patient_client_is_served_soon_after_the_others_would_have_left():
     assert share_of_capacity(answered) >= 0.95
 
 
+def test_a_closed_loop_recovers_from_a_stall():
+    """Thirty clients wait 30 ms in order of arrival. Newest first, most of them would time out."""
+    queue, left_at = BatchQueue(BatchPolicy()), []
+    for now in range(10_000):
+        if queue.size and not 500 <= now < 2000:
+            queue.take(now * MS)
+        for request in [each for each in queue if each.arrived_ns <= (now - 1000) * MS]:
+            queue.note_hang_up(request, now * MS)
+            queue.remove(request)
+            queue.add(Request(arrived_ns=now * MS))
+            left_at.append(now)
+        while queue.size < 30:
+            queue.add(Request(arrived_ns=now * MS))
+    assert 1000 < max(left_at) < 6000
+
+
+def test_a_client_that_leaves_with_all_its_requests_does_not_reorder_later_ones():
+    queue = BatchQueue(BatchPolicy())
+    for _ in range(20):
+        queue.add(Request())
+    for request in list(queue):
+        queue.note_hang_up(request, 60_000 * MS)
+        queue.remove(request)
+    later = [Request(arrived_ns=(61_000 + n) * MS) for n in range(3)]
+    for request in later:
+        queue.add(request)
+    assert queue.take(62_000 * MS) == later[:1]
+
+
 def test_a_deadline_that_the_backlog_cannot_meet_is_refused_until_the_backlog_has_gone():
     queue = BatchQueue(BatchPolicy(4, levels=2))
     for _ in range(116):

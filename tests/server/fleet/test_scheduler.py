@@ -234,6 +234,34 @@ def test_one_tenants_hang_ups_leave_the_order_of_another_alone():
     assert patient == list(range(patient[0], patient[-1] + 1, 2))
 
 
+def test_a_closed_loop_recovers_from_a_stall():
+    """Twelve clients wait 1.2 s in order of arrival. Newest first, most would time out at 10 s."""
+    fleet, left_at = Fleet(max_num_seqs=1), []
+    clients = [fleet.ask() for _ in range(12)]
+    for tick in range(1000):
+        fleet.now = tick / 10
+        if not 5 <= fleet.now < 20:
+            fleet.finish(*fleet.running())
+        for place, stream in enumerate(clients):
+            if stream.ending is None and stream.queued_at <= fleet.now - 10:
+                fleet.abandon(stream)
+                left_at.append(fleet.now)
+            if stream.ending is not None:
+                clients[place] = fleet.ask()
+    assert 10 < max(left_at) < 70
+
+
+def test_a_client_that_leaves_with_all_its_requests_does_not_reorder_later_ones():
+    fleet = Fleet(max_num_seqs=1)
+    busy, *cancelled = [fleet.ask() for _ in range(20)]
+    fleet.now = 60
+    for stream in cancelled:
+        fleet.abandon(stream)
+    later = [fleet.ask() for _ in range(3)]
+    fleet.finish(busy)
+    assert fleet.running() == later[:1]
+
+
 def test_stopping_long_answers_does_not_reorder_a_short_queue():
     fleet = Fleet(max_num_seqs=10)
     stopped = [fleet.ask() for _ in range(10)]
