@@ -31,13 +31,13 @@ def output_of(*command, **options):
     return done.stdout
 
 
-def helm_template(values):
-    return run("helm", "template", "chat", CHART, "-n", "lab", "-f-", stdin=json.dumps(values))
+def helm_template(values, release="chat"):
+    return run("helm", "template", release, CHART, "-n", "lab", "-f-", stdin=json.dumps(values))
 
 
-def rendered(values):
+def rendered(values, release="chat"):
     """The chart's objects, by kind and name."""
-    done = helm_template(values)
+    done = helm_template(values, release)
     assert done.returncode == 0, done.stderr
     objects = filter(None, yaml.safe_load_all(done.stdout))
     return {(each["kind"], each["metadata"]["name"]): each for each in objects}

@@ -16,6 +16,7 @@ EVERYTHING = {
     "imagePullSecrets": [{"name": "pull"}],
     "server": {
         "gpus": 1,
+        "runtimeClassName": "nvidia",
         "storageClassName": "fast",
         "resources": {"limits": {"memory": "8Gi"}},
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
@@ -78,6 +79,18 @@ def test_a_pool_gets_its_gpus_and_none_of_the_clients_keys():
     (container,) = pod["containers"]
     assert container["resources"] == {"limits": {"nvidia.com/gpu": 2}}
     assert [each["name"] for each in container["env"]] == ["HEADRACE_JOIN_SECRET"]
+
+
+def test_a_pool_can_name_its_container_runtime():
+    values = {"model": "m", "workerPools": {"a": {"runtimeClassName": "nvidia"}}}
+    pod = rendered(values)["Deployment", "chat-headrace-a"]["spec"]["template"]["spec"]
+    assert pod["runtimeClassName"] == "nvidia"
+
+
+def test_the_longest_names_leave_room_for_kedas_prefix():
+    values = POOLS | {"workerPools": {"p" * 15: POOLS["workerPools"]["h100"]}}
+    (name,) = (name for kind, name in rendered(values, "r" * 53) if kind == "ScaledObject")
+    assert len(f"keda-hpa-{name}") <= 63
 
 
 def test_a_models_name_stays_one_argument():

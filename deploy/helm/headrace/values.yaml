@@ -14,6 +14,8 @@ server:
   # More flags of `headrace serve`.
   args: []
   gpus: 0
+  # `nvidia`, where that is not the nodes' default runtime, as on k3s.
+  runtimeClassName: ""
   # A volume for each server keeps its rollouts, drift baselines and downloads. "" loses them with the pod.
   storage: 20Gi
   storageClassName: ""

@@ -1,6 +1,6 @@
-{{/* Short enough that a pool's name, or a StatefulSet's revision hash, still fits in a label. */}}
+{{/* Short enough that with a pool's name, and KEDA's prefix `keda-hpa-`, it still fits in a label. */}}
 {{- define "headrace.name" -}}
-{{- ternary .Release.Name (print .Release.Name "-headrace") (contains "headrace" .Release.Name) | trunc 40 | trimSuffix "-" -}}
+{{- ternary .Release.Name (print .Release.Name "-headrace") (contains "headrace" .Release.Name) | trunc 38 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "headrace.secret" -}}

@@ -13,7 +13,7 @@ securityContext:
   fsGroup: 65532
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
-{{- range $key, $value := merge (pick (last .) "nodeSelector" "tolerations" "affinity") (pick $values "imagePullSecrets" "serviceAccountName") }}
+{{- range $key, $value := merge (pick (last .) "nodeSelector" "tolerations" "affinity" "runtimeClassName") (pick $values "imagePullSecrets" "serviceAccountName") }}
 {{- with $value }}
 {{ $key }}: {{ toJson . }}
 {{- end }}

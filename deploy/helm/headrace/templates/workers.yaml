@@ -13,6 +13,8 @@ spec:
   {{- if not $workers.autoscaling }}
   replicas: {{ dig "replicas" 1 $workers }}
   {{- end }}
+  # The default ten minutes are too few to pull an engine's image and download a large model.
+  progressDeadlineSeconds: 3600
   strategy:
     rollingUpdate: {maxSurge: {{ $surge }}, maxUnavailable: {{ eq $surge 0 | ternary 1 0 }}}
   selector:
