@@ -64,6 +64,9 @@ class ModelFacts:
     """False if a sequence's state lives outside its blocks, as in a recurrent model. Blocks then
     only count memory, none is shared, and a chunk at position 0 starts the state anew."""
 
+    ragged: bool = True
+    """False if chunks of different lengths cannot share a reading of the weights."""
+
     kv_format: str = ""
     """Set by a BlockMover: all that decides what a block's bytes mean, but for the weights."""
 

@@ -143,6 +143,16 @@ def test_guesses_survive_preemption_and_leave_a_sound_prefix_cache(folder, confi
         assert driver.deltas[0][0].prompt.cached_tokens > room - 16
 
 
+@pytest.mark.slow
+def test_ranks_check_guesses_together(folder):
+    driver = guessing(folder, {"model": str(folder)}, tensor_parallel_size=2)
+    try:
+        assert driver.generate(PROMPTS, 20) == Driver(folder, num_threads=1).generate(PROMPTS, 20)
+        assert driver.steps[-1].load.accepted_tokens
+    finally:
+        driver.engine._device._runner.close()
+
+
 def test_good_guesses_save_passes(folder, config, clock):
     quoting = {"logit_bias": {5: 100}} if config is LOOKUP else {}
     plain_s = clock.taken_s(Driver(folder, num_threads=1), PROMPTS[:1], 300, **quoting)
@@ -173,6 +183,15 @@ def test_a_batch_that_is_bound_by_arithmetic_has_no_guesses(folder, config):
     driver = guessing(folder, config)
     driver.generate([[n, 8, 9] * 2 for n in range(32)], 40)
     assert driver.steps[-1].load.guessed_tokens == 0
+
+
+def test_the_general_path_guesses_only_for_a_lone_stream(tmp_path, monkeypatch):
+    monkeypatch.setattr(Pace, "saving_s", lambda _, chance: chance)
+    save_tiny_model(tmp_path, hidden_act="gelu")
+    plain, driver = Driver(tmp_path, num_threads=1), guessing(tmp_path, LOOKUP)
+    for prompts in (PROMPTS, PROMPTS[:1]):
+        assert driver.generate(prompts, 30, **FEW) == plain.generate(prompts, 30, **FEW)
+        assert bool(driver.steps[-1].load.guessed_tokens) == (len(prompts) == 1)
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=40), st.integers(1, 39))

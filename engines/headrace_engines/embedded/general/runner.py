@@ -143,6 +143,7 @@ class GeneralRunner:
             block_bytes=block_bytes,
             compute_path=f"general (transformers on the CPU, {dtype})",
             paged=paged,
+            ragged=False,
             kv_format=f"general {self._model_type} {dtype} {block_bytes}" if paged else "",
             adapters=self._max_lora_rank > 0,
             media=self._checkpoint.has_vision,

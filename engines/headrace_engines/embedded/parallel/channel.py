@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ...contract.embedded_options import Options
+from ...contract.embedded_options import Options, SpeculativeConfig
 from ..draws import Draw, Edits, Sampler
 from ..runner import Chunk
 
 # Nothing but these is ever built from a message. A tuple arrives as a list.
-_RECORDS: dict[str, type] = {kind.__name__: kind for kind in (Chunk, Draw, Edits, Options, Sampler)}
+_RECORDS: dict[str, type] = {
+    kind.__name__: kind for kind in (Chunk, Draw, Edits, Options, Sampler, SpeculativeConfig)
+}
 _FIELDS = {kind: [field.name for field in fields(kind)] for kind in _RECORDS.values()}
 _SIZES = struct.Struct("<QQ")
 

@@ -38,7 +38,7 @@ class Speculation(HostDrawing):
     def guess(self, coming: Pass) -> None:
         """Before it is launched."""
         self._guesses, self._decoding_since = {}, None
-        if not coming.only_decodes:
+        if not coming.only_decodes or (len(coming.chunks) > 1 and not self._runner.facts.ragged):
             return
         self._decoding_since, self._decoded = self._clock(), len(coming.chunks)
         most = min(self._most_guesses, self._scheduler.spare_tokens(coming.tokens) // coming.tokens)
