@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 import tempfile
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,6 +14,7 @@ import msgspec
 
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.settings_file import read_text
+from headrace.core.toml_file import Key, cause_and_keys, mistake, parse_toml
 
 VERSION = 1
 
@@ -38,9 +38,9 @@ class KeyEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, f
 
 
 class _EntryError(Exception):
-    def __init__(self, message: str, field: str = "") -> None:
+    def __init__(self, message: str, *keys: Key) -> None:
         super().__init__(message)
-        self.field = field
+        self.keys = keys
 
 
 def digest_of(key: bytes) -> str:
@@ -79,27 +79,17 @@ def remove_key(path: Path, name: str) -> None:
 
 
 def _parse(path: Path, text: str) -> dict[str, KeyEntry]:
-    lines = text.split("\n")
-    try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        at = re.search(r"at line (\d+)", str(error))
-        line = at[1] if at else text.rstrip().count("\n") + 1
-        cause = re.sub(r" \(at .*\)$", "", str(error))
-        raise OperatorError(f"{path}, line {line}: not valid TOML: {cause}") from None
-
-    def mistake(message: str, field: str, within: range = range(len(lines))) -> OperatorError:
-        named = re.compile(rf"""[\s\[]*["']?{re.escape(field)}(?![\w-])""")
-        found = (n for n in within if field and named.match(lines[n]))
-        return OperatorError(f"{path}, line {next(found, within.start) + 1}: {message}")
-
+    document = parse_toml(path, text)
     version, tables = document.pop("version", None), document.pop("keys", {})
     if type(version) is int and version > VERSION:
-        raise mistake(f"version {version} is for a later release of Headrace", "version")
+        cause = f"version {version} is for a later release of Headrace"
+        raise mistake(path, ("version",), cause, text)
     if type(version) is not int or version != VERSION:
-        raise mistake(f"the file must start with: version = {VERSION}", "version")
+        cause = f"the file must start with: version = {VERSION}"
+        raise mistake(path, () if version is None else ("version",), cause, text)
     for field in [*document, *([] if isinstance(tables, dict) else ["keys"])]:
-        raise mistake(f"expected a table such as [keys.NAME], not {quoted(field)}", field)
+        cause = f"expected a table such as [keys.NAME], not {quoted(field)}"
+        raise mistake(path, (field,), cause, text)
     keys: dict[str, KeyEntry] = {}
     names: dict[str, str] = {}
     for name, fields in tables.items():
@@ -108,9 +98,7 @@ def _parse(path: Path, text: str) -> dict[str, KeyEntry]:
             if (first := names.setdefault(entry.sha256, name)) != name:
                 raise _EntryError(f"{name!r} is the same key as {first!r}", "sha256")
         except _EntryError as error:
-            if table := _table_of(lines, name):
-                raise mistake(str(error), error.field, table) from None
-            raise mistake(str(error), name) from None
+            raise mistake(path, ("keys", name, *error.keys), str(error), text) from None
     return keys
 
 
@@ -122,11 +110,10 @@ def _entry(name: str, fields: object) -> KeyEntry:
     try:
         entry = msgspec.convert(fields, KeyEntry)
     except msgspec.ValidationError as error:
-        cause, _, place = str(error).partition(" - at `$.")
-        named = re.match(r"\w+", place) or re.search(r"(?<=unknown field `).*(?=`)", cause)
-        field = named[0] if named else ""
-        cause = f"{field} must be {_FORMS[field]}" if place else cause
-        raise _EntryError(f"in the key {name!r}: {cause}", field) from None
+        cause, keys = cause_and_keys(error)
+        if keys and (field := str(keys[0])) in _FORMS:
+            cause = f"{field} must be {_FORMS[field]}"
+        raise _EntryError(f"in the key {name!r}: {cause}", *keys) from None
     if entry.models is not None and "admin" in entry.rights:
         raise _EntryError(
             f"the key {name!r} cannot have both models and the right admin, "

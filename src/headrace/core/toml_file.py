@@ -23,10 +23,16 @@ def read_toml(path: Path, shape: type[_T]) -> _T:
     """Raises OperatorError."""
     text = read_text(path)
     try:
-        return msgspec.convert(tomllib.loads(text), shape)
+        return msgspec.convert(parse_toml(path, text), shape)
     except msgspec.ValidationError as error:
-        cause, keys = _cause_and_keys(str(error))
-        raise mistake(path, keys, cause) from None
+        cause, keys = cause_and_keys(error)
+        raise mistake(path, keys, cause, text) from None
+
+
+def parse_toml(path: Path, text: str) -> dict[str, Any]:
+    """Raises OperatorError."""
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         cause, _, place = str(error).partition(" (at ")
         at = re.match(r"line (\d+)", place)
@@ -35,16 +41,18 @@ def read_toml(path: Path, shape: type[_T]) -> _T:
         raise OperatorError(f"{path}, line {line}: not valid TOML: {cause}") from None
 
 
-def place_of(path: Path, *keys: Key) -> str:
-    return f"{path}, line {_first_line(read_text(path), keys)}"
+def place_of(path: Path, *keys: Key, text: str | None = None) -> str:
+    return f"{path}, line {_first_line(read_text(path) if text is None else text, keys)}"
 
 
-def mistake(path: Path, keys: tuple[Key, ...], cause: str) -> OperatorError:
-    return OperatorError(f"{place_of(path, *keys)}: {cause}")
+def mistake(
+    path: Path, keys: tuple[Key, ...], cause: str, text: str | None = None
+) -> OperatorError:
+    return OperatorError(f"{place_of(path, *keys, text=text)}: {cause}")
 
 
-def _cause_and_keys(message: str) -> tuple[str, tuple[Key, ...]]:
-    cause, _, place = message.partition(" - at `$")
+def cause_and_keys(error: msgspec.ValidationError) -> tuple[str, tuple[Key, ...]]:
+    cause, _, place = str(error).partition(" - at `$")
     steps = re.findall(r"\.(\w+)|\[(\d+)\]", place)
     keys = tuple(name or int(number) for name, number in steps)
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
