@@ -28,7 +28,9 @@ def banner(
     lines = ["", f"Headrace {state} (loading took {load_s:.1f} s).", ""]
     for model in catalog.served():
         if isinstance(model, ServedLanguageModel):
-            lines += [*_language_lines(model.name, model.language), ""]
+            is_alone = len(catalog.entries[model.name].serving) == 1
+            title = model.name if is_alone else f"{model.name}, version {model.version}"
+            lines += [*_language_lines(title, model.language), ""]
         else:
             lines.append(_tensor_line(model))
     lines += [""] * bool(lines[-1])
@@ -46,8 +48,8 @@ def banner(
     return "\n".join(lines)
 
 
-def _language_lines(name: str, model: LanguageModel) -> list[str]:
-    lines = [f"  Model     {name}"]
+def _language_lines(title: str, model: LanguageModel) -> list[str]:
+    lines = [f"  Model     {title}"]
     if not model.is_ready:
         return [*lines, "            It waits for a `headrace worker` to join."]
     lines.append(f"  Context   {model.description.max_model_len:,} tokens")
