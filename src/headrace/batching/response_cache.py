@@ -5,6 +5,8 @@ import hashlib
 from collections import OrderedDict
 from time import monotonic_ns
 
+from msgspec.structs import replace
+
 from headrace.core.caller import Patterns
 from headrace.core.errors import CancelledRequestError
 from headrace.core.inference import Call, InferRequest, Inferrer, InferResponse, Outcome, Receiver
@@ -54,7 +56,7 @@ class ResponseCache:
         if key not in self._entries and (size := _size(response)) <= self._size_bytes:
             while self._free_bytes < size:
                 self._free_bytes += _size(self._entries.popitem(last=False)[1])
-            self._entries[key] = response
+            self._entries[key] = replace(response, is_cached=True)
             self._free_bytes -= size
 
 

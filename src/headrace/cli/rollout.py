@@ -85,9 +85,16 @@ def promote(model: _Model, *, server: _Server) -> None:
 
 @rollout.command()
 @with_flag_groups(server=_Server)
-def rollback(model: _Model, *, server: _Server) -> None:
+def rollback(
+    model: _Model,
+    version: Annotated[
+        int | None, typer.Option(help="The one to take out. Needed just after another rollback.")
+    ] = None,
+    *,
+    server: _Server,
+) -> None:
     """Take the candidate out. With none, go back to the version before the one that serves."""
-    server.ask("POST", model, "/rollback")
+    server.ask("POST", model, "/rollback" if version is None else f"/rollback?version={version}")
 
 
 def _lines(status: Mapping[str, Any]) -> Iterator[str]:

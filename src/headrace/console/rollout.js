@@ -22,14 +22,18 @@ function view(rollout, button) {
     method: "POST",
     end: "/promote",
   };
-  const question = isUnderWay
-    ? `Take version ${candidate} out of service?`
-    : "Go back to the version before?";
+  const rollBack = {
+    question: isUnderWay
+      ? `Take version ${candidate} out of service?`
+      : `Go back to the version before ${stable}?`,
+    method: "POST",
+    end: `/rollback?version=${candidate ?? stable}`,
+  };
   const actions = h(
     "div",
     { class: "row" },
     isUnderWay && button("Promote", promote, { class: "primary" }),
-    button("Roll back", { question, method: "POST", end: "/rollback" }, { class: "bad" }),
+    button("Roll back", rollBack, { class: "bad" }),
   );
   const summary = facts([
     ["State", badge(state === "none" ? "no rollout" : state.replace("_", " "))],

@@ -41,6 +41,7 @@ class InferRequest(msgspec.Struct, frozen=True, gc=False):
 class InferResponse(msgspec.Struct, frozen=True, gc=False):
     outputs: Sequence[Tensor]
     parameters: Parameters | None = None
+    is_cached: bool = False
 
 
 Outcome = InferResponse | RequestError | None

@@ -98,7 +98,9 @@ class ModelControl:
             entry.is_required = entry.is_loading = True
             for source in () if each.reading.step_names else each.reading.sources:
                 self._versions.is_tensor_model[each.name] = isinstance(source, TensorSource)
-        faults = [fault for each in models for fault in each.reading.faults]
+        # Whether a rollout's faults are only its candidate's shows once it has been tried.
+        plain = (each for each in models if not self._has_candidate(each))
+        faults = [fault for each in plain for fault in each.reading.faults]
         if faults and self.settings.exit_on_error:
             more = f" (`headrace check` lists all {len(faults)} faults)" * (len(faults) > 1)
             raise OperatorError(faults[0] + more)
@@ -109,7 +111,8 @@ class ModelControl:
                 async with self._locks[found.name]:
                     await self._apply(found)
             except OperatorError as error:
-                if self.settings.exit_on_error:
+                # A candidate that a running server has survived must not stop its restart.
+                if self.settings.exit_on_error and not self.rollouts.has_stable(found.name):
                     raise OperatorError(f"cannot load {found.name}: {error}") from None
                 log.error("cannot load %s: %s", found.name, error)
 
@@ -168,6 +171,10 @@ class ModelControl:
         await self.rollouts.stop()
         await self.drift.stop()
         await self._versions.stop_all()
+
+    def _has_candidate(self, found: Found) -> bool:
+        offer = found.reading.offer if found.reading.sources else None
+        return offer is not None and self.rollouts.candidate_in(found.name, offer) is not None
 
     def _own(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -329,6 +336,9 @@ class ModelControl:
         else:
             self._applied[name] = found
             async with self.rollouts.deciding(name, reading.offer, reading.serving, found.command):
+                if found.command is None and self.rollouts.has_stable(name):
+                    # A candidate whose place is taken gets no requests, and would only hold memory.
+                    await self._retire_all_but(name, self.rollouts.wanted(name))
                 await self._intake.bring_in(found, self.rollouts.wanted(name))
             # A rollback may have come meanwhile.
             wanted = self.rollouts.wanted(name)
@@ -337,6 +347,9 @@ class ModelControl:
             if name in steps and self._catalog.entry(ensemble).failure:
                 # The next poll tries it again.
                 self._tried[ensemble] = [], found.stamp
+        await self._retire_all_but(name, wanted)
+
+    async def _retire_all_but(self, name: str, wanted: set[int]) -> None:
         serving = self._versions.serving(name)
         await self._intake.retire(
             [each for version, each in serving.items() if version not in wanted]

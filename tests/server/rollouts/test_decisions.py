@@ -45,6 +45,23 @@ def test_a_candidate_is_not_blamed_for_what_the_stable_version_suffers_too():
     assert "took over 100 ms, where 5% may" in first_verdict(judge, [True] * 99, name="latency")[1]
 
 
+@pytest.mark.parametrize("rate", [1, 0.5])
+def test_chance_between_two_versions_that_suffer_alike_rolls_nothing_back(rate):
+    def is_rolled_back():
+        judge = Judge(Objectives(error_rate=0.01))
+        sides = (chance.choice(["stable", "candidate"]) for _ in range(300))
+        return any(judge.note("errors", side, chance.random() < rate, 0) for side in sides)
+
+    chance = random.Random(0)
+    assert sum(is_rolled_back() for _ in range(100)) <= 5
+
+
+def test_a_stable_version_with_no_requests_in_the_window_excuses_nothing():
+    judge = Judge(Objectives(error_rate=0.01, window_secs=60))
+    first_verdict(judge, [True], "stable")
+    assert first_verdict(judge, [True] * 100, at_s=61)[0] == 20
+
+
 def test_a_long_good_record_does_not_hide_a_new_fault():
     judge = Judge(Objectives(error_rate=0.01, window_secs=60))
     first_verdict(judge, [False] * 10_000)

@@ -11,7 +11,7 @@ import tritonclient.grpc
 from tritonclient.utils import InferenceServerException
 
 from tests.server.pipelines.ensembles import ensemble
-from tests.server.repository.adders import TENSORS, addend, asking, states
+from tests.server.repository.adders import TENSORS, addend, asking, outgrow_memory, states
 from tests.server.running_server import ADMIN_FLAG, RunningServer, eventually, run_headrace
 from tests.server.text import scripted
 from tests.tensor_models import GATED, Gate, write_model
@@ -57,12 +57,12 @@ class Operator:
     def __init__(self, server, repository):
         self.server, self.repository = server, repository
 
-    def add(self, name, table, *codes, config=TENSORS):
+    def add(self, name, table, *codes, config=TENSORS, serving=None):
         files = {f"{n}/model.py": code for n, code in enumerate(codes, 1)}
         draft = write_model(
             self.repository / ".drafts", name, config, files | {"serving.toml": table}
         )
-        self.publish(draft, len(codes))
+        self.publish(draft, serving or len(codes))
 
     def publish(self, draft, versions):
         draft.rename(self.repository / draft.name)
@@ -188,6 +188,63 @@ def test_a_pipelines_step_has_its_canary_and_no_answer_of_it_outlasts_a_rollback
     assert op.addends("whole", 2) == {2: 2}
     op.ask("POST", "step", "/rollback")
     assert op.addends("whole", 2) == {1: 2}
+
+
+def test_a_rollback_that_comes_twice_leaves_the_stable_version_alone(op):
+    op.add("twice", "[rollout]", ONE, TWO, BROKEN, serving=2)
+    assert op.ask("POST", "twice", "/rollback").json()["stable"] == 2
+    for query in ("", "?version=3"):
+        assert op.ask("POST", "twice", f"/rollback{query}").status_code == 409
+    assert "version 1 is stable" in op.run("rollback", "twice", "--version=2")
+
+
+def test_a_hit_in_the_response_cache_is_not_timed(op):
+    table = "[rollout]\npercent = 0\n[objectives]\nlatency_ms = 1e6"
+    op.add("cached", table, ONE, ONE, config=TENSORS + "response_cache { enable: true }")
+    assert op.addends("cached", 5) == {1: 5}
+    status = op.status("cached")
+    assert status["versions"][0]["requests"] == 5
+    assert status["objectives"][0]["stable"]["requests"] == 1
+
+
+def test_a_candidate_never_sets_the_drift_baseline(op):
+    def drift():
+        return op.server.http.get("/admin/models/norm/drift?version=2", headers=OPERATOR).json()
+
+    op.add(
+        "norm", "[rollout]\npercent = 100\n[drift]\nwindow = 50\nsamples_per_sec = 1000", ONE, TWO
+    )
+    eventually(
+        lambda: op.infer("norm") and op.server.metric("drift_samples_total", model="norm") > 50
+    )
+    assert drift()["baseline_taken_at"] is None
+    op.ask("POST", "norm", "/promote")
+    eventually(lambda: op.infer("norm") and drift()["baseline_taken_at"])
+
+
+def test_a_candidate_that_does_not_fit_stops_no_start_and_keeps_no_older_one_loaded(tmp_path):
+    files = {"1/model.py": ONE, "2/model.py": TWO, "serving.toml": "[rollout]"}
+    outgrow_memory((folder := write_model(tmp_path / "models", "m", TENSORS, files)) / "2")
+    flags = f"--model-repository={folder.parent}", f"--state-dir={tmp_path / 'state'}"
+    with RunningServer(*flags, "--model-control-mode=explicit", "--load-model=m") as server:
+        server.wait_until_ready().wait_for_output("2 does not fit in memory beside version 1")
+        assert addend(server.triton_grpc, "m") == 1
+        put(folder / "3/model.py", TWO)
+        server.triton_grpc.load_model("m")
+        (folder / "2").rename(folder / "4")
+        with pytest.raises(InferenceServerException, match=r"4 does not fit .* beside version 1"):
+            server.triton_grpc.load_model("m")
+        assert [v for v, state in states(server, "m").items() if state == "READY"] == ["1"]
+
+
+def test_a_candidate_with_no_model_file_stops_no_start_but_a_stable_version_does(tmp_path):
+    files = {"1/model.py": ONE, "2/notes.txt": "", "serving.toml": "[rollout]"}
+    folder = write_model(tmp_path / "models", "m", TENSORS + 'backend: "python"', files)
+    flags = f"--model-repository={folder.parent}", f"--state-dir={tmp_path / 'state'}"
+    with RunningServer(*flags) as server:
+        assert addend(server.wait_until_ready().triton_grpc, "m") == 1
+    (folder / "1/model.py").rename(folder / "2/model.py")
+    assert run_headrace("serve", *flags).returncode == 1
 
 
 def test_clients_mistakes_are_not_held_against_a_version(op, split):

@@ -34,6 +34,11 @@ class Count:
         spread = z * math.sqrt(self.missed * (1 - self.share) + z * z / 4)
         return (self.missed + z * z / 2 - spread) / (n + z * z) if self.missed else 0.0
 
+    def is_worse_than(self, other: "Count") -> bool:
+        """By more than the chance in both counts."""
+        doubt = _CERTAINTY * math.sqrt(other.share * (1 - other.share) / other.requests)
+        return self.share - other.share > math.hypot(self.share - self.share_at_least, doubt)
+
 
 class Window:
     """The last `span_s`, or as much longer as it takes to hold `fewest` requests."""
@@ -42,6 +47,9 @@ class Window:
         self.total = Count()
         self._span_s, self._fewest = span_s, fewest
         self._slices: deque[tuple[float, Count]] = deque()
+
+    def is_current(self, now_s: float) -> bool:
+        return bool(self._slices) and now_s - self._slices[-1][0] <= self._span_s
 
     def note(self, has_missed: bool, now_s: float) -> None:
         slices, total = self._slices, self.total
@@ -86,12 +94,13 @@ class Judge:
         if (objective := self.objectives.get(name)) is None:
             return None
         objective.windows[side].note(has_missed, now_s)
-        stable, candidate = objective.windows["stable"].total, objective.windows["candidate"].total
+        stable, candidate = objective.windows["stable"], objective.windows["candidate"].total
         if side == "stable" or candidate.requests < self.given.min_requests:
             return None
+        if candidate.share_at_least <= objective.allowed:
+            return None
         # An overload, or inputs that no version can take, would be no better after a rollback.
-        usual = stable.share if stable.requests >= self.given.min_requests else 0.0
-        if candidate.share_at_least <= max(objective.allowed, usual):
+        if stable.is_current(now_s) and not candidate.is_worse_than(stable.total):
             return None
         return (
             f"{candidate.missed} of {candidate.requests} requests {objective.wording}, "

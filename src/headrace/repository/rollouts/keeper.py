@@ -96,6 +96,14 @@ class Rollouts:
     def wanted(self, name: str) -> set[int]:
         return self.of[name].plan.to_load(self.of[name].offer.chosen)
 
+    def candidate_in(self, name: str, offer: Offer) -> int | None:
+        return plans.followed(self._plan(name), offer, self._serving(name)).candidate
+
+    def has_stable(self, name: str) -> bool:
+        """Whether it has a candidate, and its stable version serves."""
+        plan = self.of[name].plan if name in self.of else Plan()
+        return plan.candidate is not None and plan.stable in self._versions.serving(name)
+
     async def start(self, name: str, wish: Wish) -> None:
         """Or changes the one that is under way. The commands raise RequestError."""
         plan, trial = self.of[name].plan, self.of[name].trial
@@ -116,16 +124,16 @@ class Rollouts:
         self._retire_unwanted(name)
         await self._save_or_tell(name)
 
-    async def roll_back(self, name: str) -> None:
+    async def roll_back(self, name: str, named: str) -> None:
         """The candidate, at once and whatever the folder holds. With none, the stable version."""
-        if (candidate := self.of[name].plan.candidate) is not None:
-            self._drop(name, candidate, _BY_COMMAND)
-        elif (stable := self._serving(name)) is None:
-            raise ConflictError(f"The model {name!r} has no version in service.")
+        plan = self.of[name].plan
+        # Settled now, so that two commands at once do not go back by two.
+        version = plans.to_roll_back(plan, self._serving(name), named)
+        if version == plan.candidate:
+            self._drop(name, version, _BY_COMMAND)
         else:
-            # The version is named now, so that two commands at once do not go back by two.
             await self._load(
-                name, lambda p, offer, _: plans.stepped_back(p, offer, stable, _BY_COMMAND)
+                name, lambda p, offer, _: plans.stepped_back(p, offer, version, _BY_COMMAND)
             )
         self.of[name].rollbacks["manual"] += 1
         await self._save_or_tell(name)
@@ -172,7 +180,7 @@ class Rollouts:
             tolerance = (rollout.serving.rollout or RolloutSettings()).tolerance
             trial.set(plan.mode, plan.percent, tolerance, rollout.serving.objectives)
         entry.steer(plan.stable, trial)
-        self._drift.follow(name, rollout.serving.drift, [*entry.serving.values()])
+        self._drift.follow(name, rollout.serving.drift, [*entry.serving.values()], plan.candidate)
 
     def _on_breach(self, name: str, version: int, reason: str) -> None:
         if self.of[name].plan.candidate != version:

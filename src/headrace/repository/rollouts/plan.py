@@ -146,6 +146,20 @@ def promoted(plan: Plan) -> Plan:
     return replace(plan, stable=plan.candidate, candidate=None, previous=plan.stable)
 
 
+def to_roll_back(plan: Plan, serving: int | None, named: str) -> int:
+    """A command that comes twice, or just after the objectives, must not take a sound version."""
+    version = serving if plan.candidate is None else plan.candidate
+    if version is None:
+        raise ConflictError("The model has no version in service.")
+    if not named and plan.state == "rolled_back":
+        raise ConflictError(
+            f"Nothing was changed, as {plan.reason}. To take out version {version} too, name it."
+        )
+    if named not in ("", str(version)):
+        raise ConflictError(f"Only version {version} can be rolled back now.")
+    return version
+
+
 def rolled_back(plan: Plan, version: int, reason: str) -> Plan:
     barred = plan.rolled_back | {version: reason}
     reason = f"version {version} was rolled back: {reason}"

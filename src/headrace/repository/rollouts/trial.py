@@ -101,6 +101,9 @@ class _Timed(Watch):
         }
 
     def on_response(self, response: InferResponse) -> None:
+        if response.is_cached:
+            # It says nothing of a version's speed, and a candidate's cache starts empty.
+            self._stop_timers()
         self._settle("first_token", False)
 
     def on_delta(self, choice: int, delta: Delta) -> None:
@@ -109,11 +112,14 @@ class _Timed(Watch):
     def on_end(self, error: errors.RequestError | None, usage: Usage | None) -> None:
         if error is None:
             self._settle("latency", False)
-        for timer in self._timers.values():
-            timer.cancel()
+        self._stop_timers()
         gave_up = self._is_impatient and isinstance(error, errors.DeadlineError)
         if not (gave_up or isinstance(error, _NOT_THE_VERSIONS_FAULT)):
             self._trial.note("errors", self._side, error is not None)
+
+    def _stop_timers(self) -> None:
+        while self._timers:
+            self._timers.popitem()[1].cancel()
 
     def _settle(self, name: Name, is_late: bool) -> None:
         if (timer := self._timers.pop(name, None)) is not None:

@@ -33,6 +33,8 @@ class Monitor:
     ) -> None:
         self.model, self.settings = model, settings
         self.sampler = Sampler(model.signature, settings, lambda: spawn(self._close_window()))
+        self.is_on_trial = False
+        """A candidate may be rolled back, so its outputs must not become the norm."""
         self._baseline = baseline
         self._pause: asyncio.TimerHandle | None = None
         self._mistake = self._find_mistake()
@@ -99,7 +101,8 @@ class Monitor:
     def _work_out(self) -> tuple[list[FeatureDrift], dict[str, Histogram], float]:
         began, window = time.thread_time(), self.sampler.window()
         known = self._baseline.saved.histograms
-        scores, learnt = score(window, known, self.settings.threshold), learn(window, known)
+        scores = score(window, known, self.settings.threshold)
+        learnt = {} if self.is_on_trial else learn(window, known)
         return scores, learnt, time.thread_time() - began
 
     def _publish(self, scores: list[FeatureDrift]) -> None:

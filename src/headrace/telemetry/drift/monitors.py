@@ -21,7 +21,13 @@ class Drift:
         self._monitors: dict[str, list[Monitor]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def follow(self, name: str, settings: DriftSettings | None, versions: Sequence[Tapped]) -> None:
+    def follow(
+        self,
+        name: str,
+        settings: DriftSettings | None,
+        versions: Sequence[Tapped],
+        candidate: int | None = None,
+    ) -> None:
         """A version keeps its window and scores for as long as the settings stay the same."""
         kept = []
         for monitor in self._monitors.pop(name, ()):
@@ -43,6 +49,8 @@ class Drift:
             for model in versions
             if all(each.model is not model for each in kept)
         ]
+        for monitor in self._monitors[name]:
+            monitor.is_on_trial = monitor.model.version == candidate
 
     def monitor_of(self, model: Tapped) -> "Monitor | None":
         monitors = self._monitors.get(model.name, ())
