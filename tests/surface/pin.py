@@ -1,0 +1,176 @@
+"""The public surface, one fact a line. Run as a module, it adds the new ones to public.txt."""
+
+import dataclasses
+import re
+import tempfile
+from pathlib import Path
+from unittest.mock import Mock, patch
+
+import msgspec.inspect
+import typer
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+
+import headrace
+from headrace.access import key_file
+from headrace.cli import triton_flags
+from headrace.cli.entry import app
+from headrace.cli.flags import variable_of
+from headrace.core.protos.model_config_pb2 import ModelConfig
+from headrace.repository import language_layout
+from headrace.repository.serving_file import Serving
+from headrace.text.forms.registry import CALL_FORMS, REASONING_FORMS
+from headrace.workers.environments import ENGINES
+from headrace_backends.contract.kinds import BACKENDS, PLUG_IN_GROUP
+from headrace_backends.plug_in import PlugInModel
+from headrace_engines.contract import engine_pb2
+from headrace_engines.contract.embedded_options import Options
+from tests.server.access.doors import http_routes, rpcs
+from tests.surface.metrics import metrics
+
+FILE = Path(__file__).with_name("public.txt")
+
+
+def pinned():
+    return set(FILE.read_text().splitlines())
+
+
+def current():
+    parts = _routes, _commands, _python, _names, _metrics, _files, _engine_proto
+    return {line for part in parts for line in part()}
+
+
+def _routes():
+    for method, path in http_routes():
+        # Only the console reads these.
+        if not path.startswith("/ui/data/"):
+            yield f"http {re.sub(r'{[^}]*}', '*', path)} {method}"
+    for path in rpcs():
+        yield f"grpc {path}"
+
+
+def _commands():
+    yield from _command("headrace", typer.main.get_command(app))
+    for name in triton_flags.NAMES:
+        if name not in triton_flags.REFUSED:
+            yield f"command headrace serve --{name} (Triton's)"
+            yield f"variable {variable_of(name)}"
+
+
+def _command(words, command):
+    yield f"command {words}"
+    for each in command.params:
+        if not each.opts[0].startswith("-"):
+            yield f"command {words} {each.name.upper()}"
+        elif not each.hidden:
+            for flag in (*each.opts, *each.secondary_opts):
+                yield f"command {words} {flag}{'' if each.is_flag else ' VALUE'}"
+            names = [each.envvar] if isinstance(each.envvar, str) else each.envvar or ()
+            yield from (f"variable {name}" for name in names)
+    for name, under in getattr(command, "commands", {}).items():
+        yield from _command(f"{words} {name}", under)
+
+
+def _python():
+    for name in headrace.__all__:
+        yield f"export headrace.{name}"
+    for field in dataclasses.fields(PlugInModel):
+        yield f"plug-in {PLUG_IN_GROUP} model.{field.name}: {field.type}"
+    only_built_in = (
+        (CALL_FORMS, {"arguments"}),
+        (REASONING_FORMS, {"after_closing", "before_text", "breaks", "read"}),
+    )
+    for forms, private in only_built_in:
+        for field in dataclasses.fields(forms.kind):
+            if field.name not in private:
+                is_needed = field.default is dataclasses.MISSING
+                yield f"plug-in {forms.plug_in_group} {field.name}{' (required)' * is_needed}"
+
+
+def _names():
+    tables = {"backend": BACKENDS, "engine": ENGINES}
+    tables |= {forms.title: forms.built_in for forms in (CALL_FORMS, REASONING_FORMS)}
+    for kind, table in tables.items():
+        yield from (f"name of {kind} {name}" for name in table)
+
+
+def _metrics():
+    for name, kind, labels in metrics():
+        yield f"metric {name} {kind} {{{', '.join(labels)}}}"
+
+
+def _files():
+    for key in _keys_that_the_server_takes():
+        yield f"file model.json {key}"
+    for file, shape in ("model.json", Options), ("serving.toml", Serving):
+        yield from (f"file {file} {key[1:]}" for key in _keys("", msgspec.inspect.type_info(shape)))
+    yield f"file keys.toml version = {key_file.VERSION}"
+    yield from _keys("file keys.toml keys.NAME", msgspec.inspect.type_info(key_file.KeyEntry))
+
+
+def _keys(path, kind):
+    """The keys under this one, and the words that each may be set to."""
+    for field in getattr(kind, "fields", ()):
+        yield (key := f"{path}.{field.encode_name}")
+        yield from _keys(key, field.type)
+    for value in getattr(kind, "values", ()):
+        yield f"{path} = {value}"
+    for each in getattr(kind, "types", ()):
+        yield from _keys(path, each)
+    if hasattr(kind, "item_type"):
+        yield from _keys(path, kind.item_type)
+
+
+def _keys_that_the_server_takes():
+    """From model.json, before the engine is given the rest."""
+    taken = []
+
+    class Watched(dict):
+        def pop(self, key, default):
+            taken.append(key)
+            return super().pop(key, default)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(language_layout, "read_json_object", return_value=Watched(model="a/b")),
+    ):
+        (version := Path(folder, "m", "1")).mkdir(parents=True)
+        (version / "model.json").touch()
+        language_layout.read_language_version(Mock(config=ModelConfig()), version, "embedded")
+    return taken
+
+
+def _engine_proto():
+    file = FileDescriptorProto.FromString(engine_pb2.DESCRIPTOR.serialized_pb)
+    yield f"proto package {file.package}"
+    for service in file.service:
+        for rpc in service.method:
+            takes = "stream " * rpc.client_streaming + _short(rpc.input_type)
+            gives = "stream " * rpc.server_streaming + _short(rpc.output_type)
+            yield f"proto {service.name}.{rpc.name}({takes}) returns ({gives})"
+    for enum in file.enum_type:
+        for value in enum.value:
+            yield f"proto {enum.name}.{value.name} = {value.number}"
+    for message in file.message_type:
+        yield from _message("proto ", message)
+
+
+def _message(prefix, message):
+    yield prefix + message.name
+    for field in message.field:
+        label = "repeated " * (field.label == field.LABEL_REPEATED)
+        if field.HasField("oneof_index"):
+            label = "optional " if field.proto3_optional else "oneof "
+        scalar = FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+        kind = _short(field.type_name) or scalar
+        yield f"{prefix}{message.name}.{field.name} = {field.number}: {label}{kind}"
+    for nested in message.nested_type:
+        yield from _message(f"{prefix}{message.name}.", nested)
+
+
+def _short(type_name):
+    return type_name.rpartition(".")[2]
+
+
+if __name__ == "__main__":
+    # It drops no line, so that a break cannot pass as an addition.
+    FILE.write_text("".join(f"{line}\n" for line in sorted(pinned() | current())))
