@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 DRAIN_LIMIT_S = 600.0
 """After this a request counts as stuck, and no longer keeps its version."""
+
+_COLLECT_AFTER_S = 1.0
 
 
 Files = Callable[[], contextlib.AbstractAsyncContextManager[None]]
@@ -160,3 +163,5 @@ class Versions:
             entry.others[model.version] = "UNAVAILABLE", UNLOADED
             log.info("%s: version %d is unloaded", model.name, model.version)
         self.forget_if_gone(model.name)
+        # Its parts refer to each other, so a tokenizer would stay until the next full collection.
+        asyncio.get_running_loop().call_later(_COLLECT_AFTER_S, gc.collect)
