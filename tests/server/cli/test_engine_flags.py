@@ -27,6 +27,7 @@ def test_unknown_flags_become_the_engines_options():
         (["--replica", "2"], "did you mean --replicas"),
         (["--enforce-eager"], "need MODEL and --engine"),
         (["--engine=sglang"], "no engine 'sglang'"),
+        (["--engine=vllm", "--generation-config=vllm"], "would have no effect"),
         (["--engine=vllm", "--engine-python=vllm=/no/python"], "/no/python, does not exist"),
         (["--engine-python=vllm"], "ENGINE=INTERPRETER"),
         (["--router=random"], "least-loaded"),
