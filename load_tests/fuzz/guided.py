@@ -11,6 +11,7 @@ import inspect
 import json
 import logging
 import os
+import resource
 import signal
 import sys
 import time
@@ -32,6 +33,8 @@ from load_tests.fuzz.targets import GAP, MODULES, Target
 _HANG_CPU_S = 5
 # For a hang that takes no CPU, or that never leaves C.
 _HANG_S = 120
+# In place of libFuzzer's limit, which goes by a peak that a process inherits from its parent.
+_MOST_BYTES = 4 << 30
 # Beyond the longest seed. An input costs as much as it is long.
 _MORE_BYTES = 128
 
@@ -62,13 +65,14 @@ class Search(logging.Handler):
         words = ("".join(f"\\x{byte:02x}" for byte in w) for w in (GAP, *self._target.words))
         (dictionary := self._corpus.with_name("words")).write_text('"' + '"\n"'.join(words) + '"\n')
         flags = {
-            **{"seed": seed, "timeout": _HANG_S, "reload": 0},
+            **{"seed": seed, "timeout": _HANG_S, "reload": 0, "rss_limit_mb": 0},
             **{"dict": dictionary, "seed_inputs": ",".join(map(str, seeds))},
             "max_len": max(map(len, self._target.seeds)) + _MORE_BYTES,
             "artifact_prefix": f"{self._corpus.parent}/",
         }
         logging.basicConfig(level=self.level, handlers=[self])
         signal.signal(signal.SIGVTALRM, _raise_hang)
+        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
         gc.freeze()
         self._began = time.process_time()
         arguments = [
