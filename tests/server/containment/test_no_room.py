@@ -75,8 +75,8 @@ def test_requests_are_answered_though_the_log_and_traces_cannot_be_written(model
     model(floats(1), request_id="kept")
     assert model.is_ready()
     with full(server.disk):
-        for _ in range(3):
-            assert len(model(floats(2), request_id="x" * 5000)) == 2
+        for _ in range(40):
+            assert len(model(floats(2), request_id="x" * 256)) == 2
         assert server.triton_http.get_trace_settings()["trace_level"] == ["OFF"]
     assert json.loads((server.disk / "trace").read_text())[0]["request_id"] == "kept"
 
