@@ -28,9 +28,8 @@ class SimulatedModel:
     """A row's logits are seeded by all that its blocks hold, so any slip in the cache shows."""
 
     def __init__(self, vocab_size=8):
-        self.facts = ModelFacts(
-            vocab_size, 4096, 0, 8 * BLOCK_SIZE, "simulated", True, "simulated", True, True
-        )
+        offers = {"kv_format": "simulated", "adapters": True, "media": True}
+        self.facts = ModelFacts(vocab_size, 4096, 0, 8 * BLOCK_SIZE, "simulated", **offers)
         self.adapters = set()
         self.added = []
         self.passes = []
