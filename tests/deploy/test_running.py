@@ -4,17 +4,16 @@ import base64
 import contextlib
 import shutil
 import ssl
+import sys
 
 import httpx
-import numpy as np
 import openai
 import pytest
-import tritonclient.grpc
 import trustme
 import yaml
 
 from tests.deploy.containers import DEPLOY, Container, Image, can_make_containers
-from tests.deploy.rendering import compose_services, rendered
+from tests.deploy.rendering import compose_services, output_of, rendered
 from tests.requirements import require
 from tests.server.cluster.network import Network, can_make_hosts
 from tests.server.running_server import HELLO, eventually, run_headrace
@@ -24,6 +23,13 @@ pytestmark = pytest.mark.slow
 
 MODEL = "/mnt/tiny"
 SMALL = {"HEADRACE_KV_CACHE_MEMORY_BYTES": "64M", "HEADRACE_NUM_THREADS": "1"}
+# In a process of its own: gRPC's threads in this one may be older than the test's network.
+INFER_OVER_GRPC = """
+import sys, numpy, tritonclient.grpc as triton
+tensor = triton.InferInput("INPUT0", [2], "FP32")
+tensor.set_data_from_numpy(numpy.float32([1, 2]))
+print(triton.InferenceServerClient(sys.argv[1]).infer("echo", [tensor]).as_numpy("OUTPUT0"))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -170,10 +176,7 @@ def test_the_kserve_runtime_serves_the_repository_that_kserve_mounts(network, st
     host, probe = network.add_host(), spec["readinessProbe"]["httpGet"]
     start(spec["args"], host, {})
     eventually(lambda: status_of(f"http://{host.address}:{probe['port']}{probe['path']}") == 200)
-    tensor = tritonclient.grpc.InferInput("INPUT0", [2], "FP32")
-    tensor.set_data_from_numpy(np.float32([1, 2]))
-    with tritonclient.grpc.InferenceServerClient(f"{host.address}:9000") as client:
-        assert client.infer("echo", [tensor]).as_numpy("OUTPUT0").tolist() == [1, 2]
+    assert output_of(sys.executable, "-c", INFER_OVER_GRPC, f"{host.address}:9000") == "[1. 2.]\n"
 
 
 def test_an_image_with_no_key_does_not_open_its_ports(network, start):
