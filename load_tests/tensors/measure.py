@@ -4,17 +4,53 @@ import contextlib
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from load_tests.chat.process import ServerProcess, foreign_cpu_s
-from load_tests.chat.results import DISTURBING_CORES
+from load_tests.chat.results import DISTURBING_CORES, BenchmarkError
 from load_tests.tensors.models import MODELS, Model
 from load_tests.tensors.outputs import check_outputs, fetch_output
 from load_tests.tensors.perf_analyzer import PerfAnalyzer
-from load_tests.tensors.results import Load, Run
-from load_tests.tensors.servers import Server, address
+from load_tests.tensors.results import Load, Protocol, Run
+from load_tests.tensors.servers import Server, address, headrace_with_keys, triton
 from load_tests.terminal import say
+
+SERVERS = ("headrace", "triton")
+CLIENTS = (1, 8, 64)
+SECONDS = 2.4
+RUNS = 3
+
+
+def compare(
+    installation: Path | None,
+    *,
+    models: Sequence[str] = tuple(MODELS),
+    protocols: Sequence[Protocol] = ("http", "grpc"),
+    clients: Sequence[int] = CLIENTS,
+    seconds: float = SECONDS,
+    runs: int = RUNS,
+    unbatched: bool = True,
+    servers: Mapping[str, Sequence[str]] | None = None,
+) -> Iterator[Run]:
+    """Every run as it ends. `installation` is Triton's, and `servers` has each one's own flags.
+
+    Headrace checks a key on every request, and both servers keep their metrics.
+    """
+    if not installation or not (client := installation / "bin" / "perf_analyzer").is_file():
+        raise BenchmarkError("run `.ci/install-triton DIR`, and give that folder as --triton DIR")
+    # A missing file should show now, not minutes in.
+    for name in models:
+        if fetch := MODELS[name].onnx_file:
+            fetch()
+    flags = servers or dict.fromkeys(SERVERS, ())
+    with headrace_with_keys(flags.get("headrace", ())) as ours:
+        known = {"headrace": ours, "triton": triton(installation, flags.get("triton", ()))}
+        for name in models:
+            loads = [Load(name, protocol, count) for protocol in protocols for count in clients]
+            if unbatched and not MODELS[name].has_steps and max(clients) > 1:
+                loads.append(Load(name, protocols[0], max(clients), batching=False))
+            yield from measure([known[each] for each in flags], client, loads, seconds, runs)
 
 
 def measure(

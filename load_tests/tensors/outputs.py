@@ -10,6 +10,7 @@ from tritonclient.utils import InferenceServerException
 from load_tests.chat.results import BenchmarkError
 from load_tests.tensors.models import Model, datatype_of
 from load_tests.tensors.results import Load
+from load_tests.tensors.servers import KEY_HEADER
 
 
 def fetch_output(address: str, model: Model, load: Load) -> np.ndarray:
@@ -20,7 +21,9 @@ def fetch_output(address: str, model: Model, load: Load) -> np.ndarray:
         inputs[-1].set_data_from_numpy(array[None])
     try:
         with library.InferenceServerClient(address) as client:
-            output = client.infer(model.served_name(load.batching), inputs).as_numpy(model.output)
+            # The HTTP client writes into the headers that it is given.
+            result = client.infer(model.served_name(load.batching), inputs, headers={**KEY_HEADER})
+        output = result.as_numpy(model.output)
     except (InferenceServerException, ValueError) as error:
         raise BenchmarkError(f"{model.name} failed over {load.protocol}: {error}") from error
     return np.empty(0) if output is None else output

@@ -19,7 +19,7 @@ from load_tests.chat.process import ServerProcess
 from load_tests.chat.results import BenchmarkError
 from load_tests.tensors.models import Model
 from load_tests.tensors.results import Figures, Load, Protocol
-from load_tests.tensors.servers import address, rows_and_batches
+from load_tests.tensors.servers import KEY_HEADER, address, rows_and_batches
 
 # A window lasts a fifth longer than it is asked to.
 WINDOW_PER_INTERVAL = 1.2
@@ -98,6 +98,7 @@ class PerfAnalyzer:
             arguments = [
                 *("-m", self.model.served_name(load.batching), "--input-data", inputs),
                 *("-i", load.protocol, "-u", address(self.server, load.protocol)),
+                *(part for header in KEY_HEADER.items() for part in ("-H", ":".join(header))),
                 *("--sync", "--concurrency-range", load.clients, *flags),
                 *("--measurement-interval", round(1000 * window_s / WINDOW_PER_INTERVAL)),
             ]

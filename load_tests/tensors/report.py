@@ -53,14 +53,8 @@ def _speed(medians: Medians) -> str:
 
 
 def _verdict(load: Load, ours: Figures, theirs: Figures) -> str:
-    # Half the rate from as many clients is twice the latency.
-    goal = 0.5 if (load.model, load.protocol) == ("tiny", "grpc") else 1
-    missed = []
-    if ours.requests_s < goal * theirs.requests_s:
-        missed.append("requests/s")
-    if ours.p99_ms > theirs.p99_ms / goal:
-        missed.append("p99")
-    return f"{goal:g}x: " + (f"**missed** ({', '.join(missed)})" if missed else "met")
+    is_met = ours.requests_s >= load.goal * theirs.requests_s
+    return f"{load.goal:g}x: {'met' if is_met else '**missed**'}"
 
 
 def _batching(medians: Medians) -> str:

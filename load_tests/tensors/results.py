@@ -13,6 +13,11 @@ class Load(msgspec.Struct, frozen=True):
     clients: int
     batching: bool = True
 
+    @property
+    def goal(self) -> float:
+        """Of Headrace's requests/s over Triton's."""
+        return 1.5 if (self.model, self.protocol) == ("tiny", "http") else 1.0
+
 
 class Figures(msgspec.Struct, frozen=True):
     requests_s: float

@@ -22,8 +22,8 @@ def tables(markdown):
             yield [dict(zip(header, row, strict=True)) for row in rows]
 
 
-def run(server, load, requests_s, p99_ms=10):
-    return Run(server, load, Figures(requests_s, 1, p99_ms, 1))
+def run(server, load, requests_s):
+    return Run(server, load, Figures(requests_s, 1, 10, 1))
 
 
 @pytest.mark.parametrize(
@@ -44,17 +44,17 @@ def test_ratios_and_gains_are_of_medians():
 
 
 @pytest.mark.parametrize(
-    ("protocol", "requests_s", "p99_ms", "verdict"),
+    ("model", "protocol", "requests_s", "verdict"),
     [
-        ("http", 100, 10, "1x: met"),
-        ("http", 99, 10, "1x: **missed** (requests/s)"),
-        ("http", 200, 11, "1x: **missed** (p99)"),
-        ("grpc", 50, 20, "0.5x: met"),
+        ("tiny", "http", 150, "1.5x: met"),
+        ("tiny", "http", 149, "1.5x: **missed**"),
+        ("tiny", "grpc", 100, "1x: met"),
+        ("echo", "http", 99, "1x: **missed**"),
     ],
 )
-def test_the_goal_needs_both_rate_and_latency(protocol, requests_s, p99_ms, verdict):
-    load = Load("tiny", protocol, 8)
-    runs = [run("Headrace", load, requests_s, p99_ms), run("Triton", load, 100)]
+def test_only_the_tiny_model_over_http_must_be_well_ahead(model, protocol, requests_s, verdict):
+    load = Load(model, protocol, 8)
+    runs = [run("Headrace", load, requests_s), run("Triton", load, 100)]
     ((row,),) = tables(render(runs))
     assert row["goal"] == verdict
 
