@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import weakref
 from ctypes import POINTER, c_int, c_void_p
 from pathlib import Path
@@ -10,8 +11,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ...contract.launch import StartError
 from . import NotTunedError, abi
 from .targets import Target, targets
+
+KERNELS_VARIABLE = "HEADRACE_KERNELS"
 
 _FOLDER = Path(__file__).parent
 
@@ -65,9 +69,19 @@ def this_cpu_flags() -> frozenset[str]:
         return frozenset()
 
 
+def _allowed_targets() -> list[Target]:
+    runnable = runnable_targets(this_cpu_flags())
+    if not (asked := os.environ.get(KERNELS_VARIABLE)):
+        return runnable
+    if named := [target for target in runnable if target.name == asked]:
+        return named
+    names = ", ".join(target.name for target in runnable)
+    raise StartError(f"{KERNELS_VARIABLE} is {asked!r}, but this CPU runs only these: {names}")
+
+
 def best_kernels(threads: int) -> Kernels:
     reason = "the kernels could not be compiled when Headrace was installed"
-    for target in runnable_targets(this_cpu_flags()):
+    for target in _allowed_targets():
         if (file := _FOLDER / target.file_name).exists():
             try:
                 return Kernels(file, target.label, threads)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from headrace_engines.contract.launch import StartError
 from headrace_engines.embedded.native import library, targets
 from headrace_engines.embedded.native.abi import Finish, Storage
 from headrace_engines.embedded.native.batch import FlatBatch
@@ -156,3 +157,12 @@ def test_attention(kernels, on_disk, storage, heads, window, normed):
 def test_the_fastest_library_that_the_cpu_runs_comes_first(monkeypatch, flags, best):
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     assert library.runnable_targets(frozenset(flags.split()))[0].name == best
+
+
+def test_the_environment_can_choose_a_slower_library_but_not_one_that_the_cpu_lacks(monkeypatch):
+    slowest = targets.targets()[-1]
+    monkeypatch.setenv(library.KERNELS_VARIABLE, slowest.name)
+    assert library.best_kernels(1).label == slowest.label
+    monkeypatch.setenv(library.KERNELS_VARIABLE, "amx")
+    with pytest.raises(StartError, match=f"HEADRACE_KERNELS is 'amx'.*{slowest.name}"):
+        library.best_kernels(1)
