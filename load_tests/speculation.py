@@ -8,22 +8,27 @@ import argparse
 import json
 import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import uvloop
 
 from headrace.bench.loops import closed_loop
 from headrace.bench.openai import OpenAi
 from headrace.bench.run import Session
-from load_tests.chat.model import fetch_model
+from load_tests.chat.model import Model, fetch_model
 from load_tests.chat.results import BenchmarkError
 from load_tests.chat.servers import Setup
 from load_tests.fleet.engine import Engine, running
 from load_tests.fleet.kills import SUBJECTS
-from load_tests.fleet.tables import table
+from load_tests.fleet.tables import median_and_range, table, verdict
 from load_tests.terminal import positive, print_outcome, say
+
+QUOTING_GOAL = 2.0
+OTHERS_GOAL = 0.97
 
 _MAX_TOKENS = 128
 _SENTENCES = (
@@ -88,38 +93,61 @@ async def _turn(client: OpenAi, load: Load, number: int) -> Turn:
     )
 
 
-def _row(load: Load, plain: Sequence[Turn], guessing: Sequence[Turn]) -> list[str]:
-    if [each.texts for each in plain] != [each.texts for each in guessing]:
-        raise BenchmarkError(f"guessing has changed an answer of {load}")
-    tokens = sum(each.tokens for each in plain)
-    plain_s, guessing_s = (sum(each.wall_s for each in turns) for turns in (plain, guessing))
-    pairs = list(zip(plain, guessing, strict=True))
-    gains = [slow.decoding_s / fast.decoding_s for slow, fast in pairs]
-    return [
-        *(load.name, str(load.streams), f"{tokens / plain_s:.1f}", f"{tokens / guessing_s:.1f}"),
-        f"{plain_s / guessing_s:.2f}x",
-        f"{statistics.median(gains):.2f}x ({min(gains):.2f} to {max(gains):.2f})",
-    ]
+class Comparison(NamedTuple):
+    load: Load
+    plain: list[Turn]
+    guessing: list[Turn]
+    """Turns at the same place were taken back to back."""
+
+    def row(self) -> list[str]:
+        tokens = sum(each.tokens for each in self.plain)
+        plain_s = sum(each.wall_s for each in self.plain)
+        guessing_s = sum(each.wall_s for each in self.guessing)
+        pairs = list(zip(self.plain, self.guessing, strict=True))
+        gains = [slow.wall_s / fast.wall_s for slow, fast in pairs]
+        decoding_gains = [slow.decoding_s / fast.decoding_s for slow, fast in pairs]
+        goal = QUOTING_GOAL if self.load.quotes else OTHERS_GOAL
+        return [
+            *(self.load.name, str(self.load.streams)),
+            *(f"{tokens / plain_s:.1f}", f"{tokens / guessing_s:.1f}"),
+            *(median_and_range(each, "{:.2f}x".format) for each in (gains, decoding_gains)),
+            verdict(f"{goal:g}x", statistics.median(gains) >= goal),
+        ]
 
 
-async def measure(model: str, draft: str | None, requests: int) -> str:
-    config = {"model": str(fetch_model(draft).folder)} if draft else {"method": "ngram"}
-    setup, engine = Setup(fetch_model(model), "bf16", 8), Engine.embedded("bfloat16", [])
+async def measure(
+    model: Model, draft: Model | None, loads: Sequence[Load], requests: int
+) -> AsyncIterator[Comparison]:
+    config = {"model": str(draft.folder)} if draft else {"method": "ngram"}
+    setup, engine = Setup(model, "bf16", 8), Engine.embedded("bfloat16", [])
     flags = [], ["--speculative-config", json.dumps(config)]
-    rows = []
     async with running([engine.headrace(setup, *each) for each in flags]) as servers:
         clients = [await server.openai() for server in servers]
         for client in clients:
             await _turn(client, LOADS[1]._replace(name="warm-up"), -1)
-        for load in LOADS:
+        for load in loads:
             turns: tuple[list[Turn], ...] = [], []
-            for number in range(max(2, requests // load.streams)):
+            for number in range(max(min(2, requests), requests // load.streams)):
                 for side in (number % 2, 1 - number % 2):
                     turns[side].append(await _turn(clients[side], load, number))
-            rows.append(_row(load, *turns))
-            say(" | ".join(rows[-1]))
+            if [each.texts for each in turns[0]] != [each.texts for each in turns[1]]:
+                raise BenchmarkError(f"guessing has changed an answer of {load}")
+            yield Comparison(load, *turns)
+
+
+async def benchmark(options: argparse.Namespace) -> str:
+    model, draft = fetch_model(options.model), options.draft and fetch_model(options.draft)
+    loads = [load for load in LOADS if load.streams in options.streams]
+    comparisons = []
+    async for comparison in measure(model, draft, loads, options.requests):
+        comparisons.append(comparison)
+        say(" | ".join(comparison.row()))
+        if options.output:
+            options.output.write_bytes(msgspec.json.encode(comparisons))
     header = ["load", "streams", "plain, tokens/s", "guessing", "gain", "after the first token"]
-    return table(header, rows)
+    rows = table([*header, "goal"], [each.row() for each in comparisons])
+    method = f"with {draft.name} as its draft" if draft else "prompt lookup"
+    return f"### {model.name}, {method}\n\n{rows}"
 
 
 def main() -> str:
@@ -130,9 +158,10 @@ def main() -> str:
     add = parser.add_argument
     add("--model", default="135M", help="135M, 360M, a hub name or a folder")
     add("--draft", help="the same; without one, guesses come from prompt lookup")
+    add("--streams", nargs="+", type=int, choices=(1, 8), default=[1, 8], help="of the loads")
     add("--requests", type=positive, default=8, help="for each load and server")
-    options = parser.parse_args()
-    return uvloop.run(measure(options.model, options.draft, options.requests))
+    add("--output", type=Path, metavar="JSON", help="for the raw results")
+    return uvloop.run(benchmark(parser.parse_args()))
 
 
 if __name__ == "__main__":

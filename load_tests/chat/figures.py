@@ -1,141 +1,171 @@
-"""From raw runs to figures, each beside its limit and its goal."""
+"""From raw runs to figures, each beside its limit and its goals."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
+from typing import NamedTuple
 
-from load_tests.chat.results import PROMPT_WORDS, Leg, Machine, Run
+from load_tests.chat.results import PROMPT_WORDS, Leg, Machine, Run, Width
 from load_tests.chat.roofline import Roofline, weight_bytes
 from load_tests.chat.servers import Headrace
 
-SPEED_GOALS = {1: 1.2, 8: 1.5, 32: 1.3}
-FIRST_TOKEN_GOAL = 1.0
+BF16_GOALS = {1: 1.4, 8: 2.0, 32: 1.7}
+SHARE_OF_LIMIT_GOAL = 0.8
+INT8_OVER_BF16_GOAL = 2.5
 READY_GOAL = 4.0
-OVER_VLLM_GOAL = 1.0
 MEMORY_ALLOWANCE_MB = 700
+
+OURS = Headrace.name
+
+Samples = Mapping[str, Sequence[float]]
+"""One value for each run, by server."""
+
+
+class Goal(NamedTuple):
+    words: str
+    met: bool | None
+    """None if a server that it needs was not measured."""
+
+    reached: float | None = None
+    """A lead that the figure does not show."""
 
 
 @dataclass(frozen=True)
 class Figure:
     name: str
-    values: dict[str, float]
-    """By server."""
-
+    samples: Samples
     higher_is_better: bool = False
     limit: float | None = None
-    goal: float | None = None
-    """The least lead over the rival."""
+    goals: tuple[Goal, ...] = ()
 
-    rival: str = ""
-    """Only peers whose name starts with this count."""
-
-    ceiling: float | None = None
-    """A goal that no peer is part of: the most that the value may be."""
-
-    subject: str = Headrace.name
-    """The server that is judged."""
+    def value(self, server: str) -> float:
+        # A slow server gets fewer runs, so the best of them would favour the fast one.
+        return median(self.samples[server])
 
     def share_of_limit(self, server: str) -> float | None:
-        return self._better(self.values[server], self.limit) if self.limit else None
+        if not self.limit or server not in self.samples:
+            return None
+        return self._better(self.value(server), self.limit)
+
+    @property
+    def rival(self) -> str | None:
+        """The best peer."""
+        peers = [server for server in self.samples if not server.startswith(OURS)]
+        return (max if self.higher_is_better else min)(peers, key=self.value, default=None)
 
     @property
     def lead(self) -> float | None:
         """How many times better Headrace is than its rival. None if either was not measured."""
-        if self.subject not in self.values:
+        if OURS not in self.samples or not self.rival:
             return None
-        leads = (
-            self._better(self.values[self.subject], value)
-            for server, value in self.values.items()
-            if not server.startswith(Headrace.name) and server.startswith(self.rival)
-        )
-        return min(leads, default=None)
+        return self._better(self.value(OURS), self.value(self.rival))
 
     @property
-    def met(self) -> bool | None:
-        if self.ceiling is not None and self.subject in self.values:
-            return self.values[self.subject] <= self.ceiling
-        return None if self.goal is None or self.lead is None else self.lead >= self.goal
+    def lead_range(self) -> tuple[float, float]:
+        """Over every pair of one run of each."""
+        ours, theirs = self.samples[OURS], self.samples[self.rival]
+        leads = [self._better(one, other) for one in ours for other in theirs]
+        return min(leads), max(leads)
+
+    def against(self, peers: Samples) -> "Figure":
+        ours = {server: own for server, own in self.samples.items() if server == OURS}
+        return replace(self, samples={**peers, **ours})
+
+    def judged(self, *goals: Goal) -> "Figure":
+        return replace(self, goals=goals)
 
     def _better(self, value: float, other: float) -> float:
         return value / other if self.higher_is_better else other / value
 
 
-def figures_of(machine: Machine, legs: Sequence[Leg]) -> list[Figure]:
-    """The legs share a model and a width. Each figure is from a server's best run for it."""
-    roofline = Roofline(machine, legs[0].shape, legs[0].width)
-    speeds, first_tokens = [], []
-    for streams in sorted({n for leg in legs for n, runs in leg.new_prompts.items() if runs}):
-        runs = {
-            leg.server: leg.new_prompts[streams] for leg in legs if leg.new_prompts.get(streams)
-        }
-        name = f"{streams} stream{'s' * (streams > 1)}"
-        speeds.append(_speed(name, runs, streams, roofline))
-        first_tokens += _first_token(name, runs, streams, roofline)
-    if runs := {leg.server: leg.later_turns for leg in legs if leg.later_turns}:
-        first_tokens += _first_token("later turns", runs, 1, roofline)
-    ready_s = {leg.server: leg.ready_s for leg in legs}
-    ready = Figure("ready, s", ready_s, goal=READY_GOAL, rival="vllm")
-    over_vllm = [figure for speed in speeds for figure in _over_vllm(speed)]
-    return [*speeds, *over_vllm, *first_tokens, ready, _memory(legs)]
+def stream_counts(legs: Sequence[Leg]) -> list[int]:
+    return sorted({streams for leg in legs for streams in leg.new_prompts})
 
 
-def _over_vllm(speed: Figure) -> list[Figure]:
-    """`headrace-X` runs the engine of the peer X, and is judged against that peer alone."""
-    return [
-        replace(
-            speed,
-            name=f"{speed.name}, same engine",
-            values={server: speed.values[server] for server in (ours, peer)},
-            goal=OVER_VLLM_GOAL,
-            subject=ours,
-        )
-        for peer in speed.values
-        if (ours := f"{Headrace.name}-{peer}") in speed.values
+def streams_name(streams: int) -> str:
+    return f"{streams} stream{'s' * (streams > 1)}"
+
+
+def prompt_tokens(run: Run) -> int:
+    return round(fmean(reply.prompt_tokens for reply in run.replies))
+
+
+def figures_of(machine: Machine, model_legs: Sequence[Leg], width: Width) -> list[Figure]:
+    """The legs share a model. Those in bf16 are also the rivals of int8."""
+    legs = [leg for leg in model_legs if leg.width == width]
+    roofline = Roofline(machine, legs[0].shape, width)
+    counts = stream_counts(legs)
+    speeds = [speed_of(machine, model_legs, width, streams) for streams in counts]
+    first_tokens = [
+        _first_token(streams_name(streams), _runs(legs, streams), streams, roofline)
+        for streams in counts
     ]
+    if runs := {leg.server: leg.later_turns for leg in legs if leg.later_turns}:
+        first_tokens.append(_first_token("later turns", runs, 1, roofline))
+    return [*speeds, *first_tokens, _ready(legs), _memory(legs)]
 
 
-def _speed(name: str, runs: dict[str, list[Run]], streams: int, roofline: Roofline) -> Figure:
-    sample = next(iter(runs.values()))[0]
-    output = sample.replies[0].output_tokens
-    return Figure(
-        f"output tokens/s, {name}",
-        {server: max(run.output_tokens_s for run in own) for server, own in runs.items()},
-        higher_is_better=True,
-        limit=roofline.output_tokens_s(streams, PROMPT_WORDS, _prompt_tokens(sample), output),
-        goal=SPEED_GOALS.get(streams),
+def speed_of(machine: Machine, model_legs: Sequence[Leg], width: Width, streams: int) -> Figure:
+    def samples(of: Width) -> Samples:
+        runs = _runs([leg for leg in model_legs if leg.width == of], streams)
+        return {server: [run.output_tokens_s for run in own] for server, own in runs.items()}
+
+    sample = next(iter(_runs(model_legs, streams).values()))[0]
+    limit = Roofline(machine, model_legs[0].shape, width).output_tokens_s(
+        streams, PROMPT_WORDS, prompt_tokens(sample), sample.replies[0].output_tokens
     )
+    name = f"output tokens/s, {streams_name(streams)}"
+    speed = Figure(name, samples(width), higher_is_better=True, limit=limit)
+    if width == "int8":
+        lead = speed.against(samples("bf16")).lead
+        over_bf16 = _at_least(f"{INT8_OVER_BF16_GOAL}x bf16 peers", lead, INT8_OVER_BF16_GOAL)
+        return speed.judged(over_bf16._replace(reached=lead), _at_least("1x", speed.lead, 1))
+    if width == "bf16" and (goal := BF16_GOALS.get(streams)):
+        share = speed.share_of_limit(OURS)
+        return speed.judged(
+            _at_least(f"{goal:g}x", speed.lead, goal),
+            _at_least(f"{SHARE_OF_LIMIT_GOAL:.0%}", share, SHARE_OF_LIMIT_GOAL),
+        )
+    return speed
 
 
-def _first_token(
-    name: str, runs: dict[str, list[Run]], streams: int, roofline: Roofline
-) -> list[Figure]:
-    def best_ms(average: Callable[[Iterable[float]], float]) -> dict[str, float]:
-        return {
-            server: 1000 * min(average(r.first_token_s for r in run.replies) for run in own)
-            for server, own in runs.items()
-        }
+def _runs(legs: Sequence[Leg], streams: int) -> dict[str, list[Run]]:
+    return {leg.server: leg.new_prompts[streams] for leg in legs if streams in leg.new_prompts}
 
+
+def _at_least(words: str, value: float | None, least: float) -> Goal:
+    return Goal(words, None if value is None else value >= least)
+
+
+def _first_token(name: str, runs: dict[str, list[Run]], streams: int, roofline: Roofline) -> Figure:
+    means_ms = {
+        server: [1000 * fmean(reply.first_token_s for reply in run.replies) for run in own]
+        for server, own in runs.items()
+    }
     # Only the new words must be computed: the template and the history can come from a cache.
     sample = next(iter(runs.values()))[0]
     least_s = roofline.first_token_s(
-        streams, len(sample.replies), PROMPT_WORDS, _prompt_tokens(sample)
+        streams, len(sample.replies), PROMPT_WORDS, prompt_tokens(sample)
     )
-    title = f"first token, {name}"
-    return [
-        Figure(f"{title}, mean ms", best_ms(fmean), limit=1000 * least_s, goal=FIRST_TOKEN_GOAL),
-        Figure(f"{title}, median ms", best_ms(median), goal=FIRST_TOKEN_GOAL),
-    ]
+    figure = Figure(f"first token, {name}, ms", means_ms, limit=1000 * least_s)
+    return figure.judged(_at_least("1x", figure.lead, 1))
+
+
+def _ready(legs: Sequence[Leg]) -> Figure:
+    figure = Figure("ready, s", {leg.server: [leg.ready_s] for leg in legs})
+    vllms = {server: own for server, own in figure.samples.items() if server.startswith("vllm")}
+    if (lead := figure.against(vllms).lead) is None:
+        return figure
+    goal = _at_least(f"{READY_GOAL:g}x vLLM", lead, READY_GOAL)
+    return figure.judged(goal._replace(reached=lead))
 
 
 def _memory(legs: Sequence[Leg]) -> Figure:
-    ours = next((leg for leg in legs if leg.server == Headrace.name), legs[0])
-    weights_mb, kv_mb = weight_bytes(ours.shape, ours.width) / 1e6, ours.kv_cache_bytes / 1e6
-    return Figure(
-        f"peak memory, MB (weights {weights_mb:.0f}, KV cache {kv_mb:.0f})",
-        {leg.server: leg.peak_memory_bytes / 1e6 for leg in legs},
-        ceiling=weights_mb + kv_mb + MEMORY_ALLOWANCE_MB,
-    )
-
-
-def _prompt_tokens(run: Run) -> int:
-    return round(fmean(reply.prompt_tokens for reply in run.replies))
+    peaks_mb = {leg.server: [leg.peak_memory_bytes / 1e6] for leg in legs if leg.peak_memory_bytes}
+    figure = Figure("peak memory, MB", peaks_mb)
+    if OURS not in peaks_mb:
+        return figure
+    [ours] = (leg for leg in legs if leg.server == OURS)
+    needed_mb = (weight_bytes(ours.shape, ours.width) + ours.kv_cache_bytes) / 1e6
+    most_mb = needed_mb + MEMORY_ALLOWANCE_MB
+    return figure.judged(Goal(f"at most {most_mb:,.0f}", figure.value(OURS) <= most_mb))

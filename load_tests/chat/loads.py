@@ -8,7 +8,7 @@ from headrace.bench.loops import closed_loop
 from headrace.bench.openai import OpenAi
 from headrace.bench.prompts import Prompts
 from headrace.bench.run import Reply, Request, Session
-from load_tests.chat.results import PROMPT_WORDS, Run
+from load_tests.chat.results import PROMPT_WORDS, BenchmarkError, Run
 
 OUTPUT_TOKENS = 128
 LEAST_REQUESTS = 4
@@ -16,6 +16,9 @@ LEAST_REQUESTS = 4
 CHATS = 2
 TURNS = 4
 TURN_OUTPUT_TOKENS = 32
+
+READING_OUTPUT_TOKENS = 8
+LONG_OUTPUT_TOKENS = 64
 
 
 def questions(client: OpenAi, texts: Iterable[str], output_tokens: int) -> Iterator[Session]:
@@ -53,10 +56,30 @@ async def warm_up(client: OpenAi, prompts: Prompts, streams: int) -> None:
     await ask_all(client, openings, streams, 8)
 
 
-async def new_prompts(client: OpenAi, prompts: Prompts, streams: int, waves: int, run: int) -> Run:
-    requests = range(max(streams * waves, LEAST_REQUESTS))
+async def new_prompts(
+    client: OpenAi,
+    prompts: Prompts,
+    streams: int,
+    waves: int,
+    run: int,
+    least_requests: int = LEAST_REQUESTS,
+) -> Run:
+    requests = range(max(streams * waves, least_requests))
     texts = [prompts.text(streams, run, request, words=PROMPT_WORDS) for request in requests]
     return await ask_all(client, texts, streams, OUTPUT_TOKENS)
+
+
+async def long_prompt(client: OpenAi, text: str) -> Run:
+    return await ask_all(client, [text], 1, READING_OUTPUT_TOKENS)
+
+
+async def long_contexts(client: OpenAi, texts: Sequence[str]) -> Run:
+    """The server has read these before, so all decode together with no prefill among them."""
+    run = await ask_all(client, texts, len(texts), LONG_OUTPUT_TOKENS)
+    for reply in run.replies:
+        if (cached := reply.cached_tokens or 0) < 0.8 * reply.prompt_tokens:
+            raise BenchmarkError(f"only {cached} of {reply.prompt_tokens} tokens were still cached")
+    return run
 
 
 async def later_turns(client: OpenAi, prompts: Prompts, run: int) -> Run:

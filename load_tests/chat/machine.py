@@ -17,16 +17,21 @@ def allowed_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 
 
-def measure_machine() -> Machine:
+def cpu_name() -> str:
+    name = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return name[1] if name else platform.machine()
+
+
+def measure_machine(only_avx2: bool = False) -> Machine:
     cores = len(allowed_cores())
     native = "-mcpu=native" if platform.machine() == "aarch64" else "-march=native"
+    target = ["-mavx2", "-mfma"] if only_avx2 else [native]
     threads = {"OMP_NUM_THREADS": str(cores), "OMP_PROC_BIND": "true"}
     with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/limits"
-        _run([os.environ.get("CC", "cc"), "-O2", "-fopenmp", native, str(SOURCE), "-o", program])
+        _run([os.environ.get("CC", "cc"), "-O2", "-fopenmp", *target, str(SOURCE), "-o", program])
         limits = json.loads(_run([program], os.environ | threads))
-    name = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return Machine(name[1] if name else platform.machine(), cores, **limits)
+    return Machine(cpu_name(), cores, **limits)
 
 
 def _run(command: list[str], environment: dict[str, str] | None = None) -> str:

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import IO
 
 import psutil
 
@@ -21,17 +22,19 @@ from load_tests.chat.servers import NO_TELEMETRY, Launch
 
 START_TIMEOUT_S = 900
 STOP_TIMEOUT_S = 10
-LOG_TAIL_BYTES = 3000
+LOG_TAIL_CHARACTERS = 3000
 
 
 class ServerProcess:
-    def __init__(self, command: list[str], process: psutil.Popen, ports: list[int]) -> None:
+    def __init__(
+        self, command: list[str], process: psutil.Popen, ports: list[int], log: IO[bytes]
+    ) -> None:
         self.command, self.ports = command, ports
         self.port, self.pid = ports[0], process.pid
         self.http = client_at(self.port)
         self.peak_memory_bytes = 0
         self._spawned_at = time.perf_counter()
-        self._root = process
+        self._root, self._log = process, log
         # Remembered, as a child that has lost its parent can no longer be found through it.
         self._tree: set[psutil.Process] = {process}
 
@@ -48,6 +51,11 @@ class ServerProcess:
     async def openai(self) -> OpenAi:
         """For its first model."""
         return OpenAi(self.http, (await model_names(self.http))[0])
+
+    def log(self) -> str:
+        # A seek would move the place at which the server writes.
+        file = self._log.fileno()
+        return os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace")
 
     def sample_memory(self) -> None:
         """PSS counts a page that the processes share once."""
@@ -142,15 +150,14 @@ def spawn(launch: Launch, extra_arguments: Sequence[str]) -> Iterator[ServerProc
             stderr=log,
             start_new_session=True,
         )
-        server = ServerProcess(command, process, ports)
+        server = ServerProcess(command, process, ports, log)
         try:
             with server.http:
                 yield server
         except* (BenchmarkError, FailedRequestError) as errors:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_TAIL_BYTES))
             raise BenchmarkError(
                 f"{launch.program.name} failed: {errors.exceptions[0]}\n"
-                f"command: {' '.join(command)}\n{log.read().decode(errors='replace')}"
+                f"command: {' '.join(command)}\n{server.log()[-LOG_TAIL_CHARACTERS:]}"
             ) from None
         finally:
             server.stop()

@@ -1,6 +1,6 @@
 """The raw results, as they are kept in the JSON file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Literal, Self
@@ -9,15 +9,18 @@ import msgspec
 
 from headrace.bench import run as bench
 
-Width = Literal["bf16", "int8"]
+Width = Literal["bf16", "int8", "int4"]
+KvWidth = Literal["bf16", "int8"]
 Dtype = Literal["bfloat16", "float32"]
 
 DISTURBING_CORES = 0.1
 PROMPT_WORDS = 100
+# With the chat template, about 4,000 tokens.
+LONG_PROMPT_WORDS = 3970
 
 
 class BenchmarkError(Exception):
-    """Something that makes the measurement worthless. It ends the benchmark."""
+    """Something that makes the measurement worthless. It is never turned into a figure."""
 
 
 class Machine(msgspec.Struct, frozen=True):
@@ -65,6 +68,13 @@ class Run(bench.Run):
     def output_tokens_s(self) -> float:
         return sum(reply.output_tokens for reply in self.replies) / self.wall_s
 
+    @property
+    def decoded_tokens_s(self) -> float:
+        """From the first token of any reply to the end of the last."""
+        began_at = min(reply.sent_at + reply.first_token_s for reply in self.replies)
+        ended_at = max(reply.sent_at + reply.total_s for reply in self.replies)
+        return sum(reply.output_tokens - 1 for reply in self.replies) / (ended_at - began_at)
+
     def checked(self, output_tokens: int | None = None) -> Self:
         """Servers can be compared only if each has done all the work."""
         for failure in self.failures:
@@ -92,18 +102,40 @@ class Leg(msgspec.Struct):
     """By number of streams."""
 
     later_turns: list[Run] = []
+    long_prompts: list[Run] = []
+    """Each read one new prompt."""
+
+    long_contexts: dict[int, list[Run]] = {}
+    """By number of streams. Their prompts were in the cache."""
+
+    kv_width: KvWidth = "bf16"
+    build: str = ""
+    """A peer's version, or Headrace's kernels."""
 
 
 class Results(msgspec.Struct):
     machine: Machine
     legs: list[Leg] = []
 
+    @property
+    def short_legs(self) -> list[Leg]:
+        """Of a server that was measured twice, only the later."""
+        return _latest(leg for leg in self.legs if leg.new_prompts or leg.later_turns)
+
+    @property
+    def long_legs(self) -> list[Leg]:
+        return _latest(leg for leg in self.legs if leg.long_prompts)
+
     def save(self, path: Path) -> None:
         path.write_bytes(msgspec.json.encode(self))
 
 
+def _latest(legs: Iterable[Leg]) -> list[Leg]:
+    return list({(leg.server, leg.model, leg.width, leg.kv_width): leg for leg in legs}.values())
+
+
 def load_results(paths: Sequence[Path]) -> Results:
-    """Joins files from one machine. A leg in a later file replaces the same leg in an earlier."""
+    """Joins files from one machine, oldest first."""
     files = []
     for path in paths:
         try:
@@ -112,5 +144,5 @@ def load_results(paths: Sequence[Path]) -> Results:
             raise BenchmarkError(f"cannot read {path}: {error}") from error
     if len({(file.machine.cpu, file.machine.cores) for file in files}) > 1:
         raise BenchmarkError("these results are from different machines")
-    legs = {(leg.server, leg.model, leg.width): leg for file in files for leg in file.legs}
-    return Results(reduce(Machine.best_with, (file.machine for file in files)), list(legs.values()))
+    legs = [leg for file in files for leg in file.legs]
+    return Results(reduce(Machine.best_with, (file.machine for file in files)), legs)

@@ -2,6 +2,8 @@
 
 import ctypes.util
 import os
+import re
+import subprocess
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,11 +12,14 @@ from typing import Literal, Protocol
 from load_tests.chat.local import HOST
 from load_tests.chat.machine import allowed_cores
 from load_tests.chat.model import Model
-from load_tests.chat.results import BenchmarkError, Dtype, Width
+from load_tests.chat.results import BenchmarkError, Dtype, KvWidth, Width
 from load_tests.chat.roofline import kv_token_bytes
 
 # Room for the longest chat of the chat load.
 CONTEXT_TOKENS = 768
+LONG_CONTEXT_TOKENS = 4224
+
+GGUF_KINDS: dict[Width, str] = {"bf16": "bf16", "int8": "q8_0", "int4": "q4_0"}
 
 NO_TELEMETRY = {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -37,6 +42,9 @@ class Setup:
 
     cores: tuple[int, ...] = ()
     """Empty is all that this process may use."""
+
+    kv_width: KvWidth = "bf16"
+    """Only the embedded engine is given another."""
 
     @property
     def kv_cache_tokens(self) -> int:
@@ -79,6 +87,9 @@ class Server(Protocol):
 
     def launch(self, setup: Setup) -> Launch: ...
 
+    def build(self, log: str) -> str:
+        """What tells this build from others, given the log of a running server."""
+
 
 def headrace_serve(setup: Setup, flags: list[object]) -> Launch:
     return Launch(
@@ -95,11 +106,21 @@ def headrace_serve(setup: Setup, flags: list[object]) -> Launch:
 class Headrace:
     name: str = "headrace"
     dtype: Dtype = "bfloat16"
-    widths: tuple[Width, ...] = ("bf16", "int8")
+    widths: tuple[Width, ...] = ("bf16", "int8", "int4")
+    only_avx2: bool = False
 
     def launch(self, setup: Setup) -> Launch:
-        quantization = ("--quantization", "int8") if setup.width == "int8" else ()
-        return headrace_serve(setup, [*setup.size_flags(self.dtype), *quantization])
+        flags = setup.size_flags(self.dtype)
+        if setup.width != "bf16":
+            flags += ["--quantization", setup.width]
+        if setup.kv_width != "bf16":
+            flags += ["--kv-cache-dtype", setup.kv_width]
+        environment = {"HEADRACE_KERNELS": "avx2"} if self.only_avx2 else {}
+        return replace(headrace_serve(setup, flags), environment=environment)
+
+    def build(self, log: str) -> str:
+        kernels = re.search(r"tuned path, (.+? kernels)", log)
+        return kernels[1] if kernels else "the general path"
 
 
 @dataclass
@@ -124,6 +145,10 @@ class Vllm:
             environment=self._environment(setup),
             cores=setup.cores,
         )
+
+    def build(self, log: str) -> str:
+        found = self.venv.glob("lib/*/site-packages/vllm-*.dist-info")
+        return " ".join(path.stem.removeprefix("vllm-") for path in found)
 
     def _engine_flags(self, setup: Setup) -> list[object]:
         return [
@@ -165,11 +190,10 @@ class LlamaServer:
     flash_attention: Literal["auto", "off"]
     """Which is faster depends on the width and the number of streams."""
 
-    widths: tuple[Width, ...] = ("bf16", "int8")
+    widths: tuple[Width, ...] = ("bf16", "int8", "int4")
 
     def launch(self, setup: Setup) -> Launch:
-        kind = "q8_0" if setup.width == "int8" else "bf16"
-        weights = self.gguf_folder / f"{setup.model.name}-{kind}.gguf"
+        weights = self.gguf_folder / f"{setup.model.name}-{GGUF_KINDS[setup.width]}.gguf"
         return Launch(
             self.program,
             [
@@ -180,3 +204,8 @@ class LlamaServer:
             [weights],
             "/health",
         )
+
+    def build(self, log: str) -> str:
+        said = subprocess.run([self.program, "--version"], capture_output=True, text=True)
+        version = re.search(r"version: (.+)", said.stdout + said.stderr)
+        return version[1] if version else "of unknown version"

@@ -12,7 +12,7 @@ from load_tests.chat.process import foreign_cpu_s
 from load_tests.chat.results import Run
 from load_tests.chat.servers import Setup
 from load_tests.fleet.engine import Engine, running
-from load_tests.fleet.tables import table, verdict, with_disturbances
+from load_tests.fleet.tables import median_and_range, table, verdict, with_disturbances
 from load_tests.terminal import say
 
 SERVERS = ("Headrace", "`vllm serve`")
@@ -44,16 +44,11 @@ class Overhead:
         ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
         return [
             str(streams),
-            _median_and_range(ours, "{:.1f}"),
-            _median_and_range(theirs, "{:.1f}"),
-            _median_and_range(ratios, "{:.2f}x"),
+            median_and_range(ours, "{:.1f}".format),
+            median_and_range(theirs, "{:.1f}".format),
+            median_and_range(ratios, "{:.2f}x".format),
             verdict(f"{GOAL}x", median(ratios) >= GOAL),
         ]
-
-
-def _median_and_range(values: Sequence[float], form: str) -> str:
-    middle, least, most = map(form.format, (median(values), min(values), max(values)))
-    return f"{middle} ({least} to {most})"
 
 
 async def measure_overhead(

@@ -46,6 +46,11 @@ def test_later_turns_resend_the_history_and_leave_out_first_turns():
     assert [reply.prompt_tokens for reply in run.replies] == [3, 3, 5, 5, 7, 7]
 
 
+def test_a_long_context_that_was_not_cached_is_no_decode_rate():
+    with pytest.raises(BenchmarkError, match="only 0 of 1 tokens were still cached"):
+        asyncio.run(loads.long_contexts(RecordingClient(), ["a prompt"]))
+
+
 @pytest.mark.parametrize(
     ("walls_s", "another"), [([], True), ([10], True), ([16], False), ([1, 1, 1], False)]
 )

@@ -1,0 +1,1 @@
+"""Runs the other benchmarks in turn, and writes their results into docs/performance.md."""
