@@ -89,7 +89,7 @@ def output_of(*command: object, **variables: str) -> str:
 
 
 def bench(url: str, *flags: object) -> dict[str, Any]:
-    report = output_of(sys.executable, "-m", "headrace", "bench", url, *flags, "--json=-")
+    report = output_of(sys.executable, "-m", "headrace", "bench", url, *flags, "--json-file=-")
     return json.loads(report)["results"][0]["figures"]
 
 
@@ -155,7 +155,7 @@ def bench_tensors(server: ServerProcess, load: Load, data: Path, seconds: int, _
     found = bench(
         f"{load.protocol}://{address(server, load.protocol)}",
         *("--model", load.model, "--input-data", data, "--concurrency", load.clients),
-        *("--duration", seconds, "--warmup", 0.5),
+        *("--duration-secs", seconds, "--warmup-secs", 0.5),
     )
     return {"requests/s": found["requests_per_s"], "latency, p50 ms": found["latency_ms"]["p50"]}
 

@@ -97,7 +97,7 @@ def measure(model: Model, rounds: int) -> str:
         for name in ("without", "watched"):
             replace(model, name=name).write(repository, batching=True, has_onnx_backend=False)
         (repository / "watched" / "serving.toml").write_text(SERVING)
-        with headrace([f"--state-dir={folder}/state"]).serving(repository) as server:
+        with headrace([f"--state-directory={folder}/state"]).serving(repository) as server:
             return uvloop.run(compare(server, model, rounds))
 
 

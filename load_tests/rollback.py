@@ -65,7 +65,7 @@ def measure(fault: str, clients: int) -> list[str]:
             (model / version / "model.py").write_text(MODEL.format(fault=code))
         (model / "config.pbtxt").write_text(CONFIG)
         (model / "serving.toml").write_text(SERVING)
-        flags = "--model-control-mode=poll", "--repository-poll-secs=1", f"--state-dir={home}"
+        flags = "--model-control-mode=poll", "--repository-poll-secs=1", f"--state-directory={home}"
         with headrace(flags).serving(model.parent) as server:
             (model / ".2").rename(model / "2")
             url = f"http://{address(server, 'http')}"

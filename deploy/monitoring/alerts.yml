@@ -18,11 +18,7 @@ groups:
           summary: "Version {{ $labels.version }} of {{ $labels.model }} has no worker that can answer."
 
       - alert: HeadraceWorkersRestarting
-        expr: >-
-          sum by (job, model) (
-            increase(headrace_worker_restarts_total[15m])
-            or increase(headrace_instance_restarts_total[15m])
-          ) > 2.5
+        expr: sum by (job, model) (increase(headrace_worker_restarts_total[15m])) > 2.5
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} keeps losing workers. The log says why."
@@ -115,8 +111,8 @@ groups:
       - alert: HeadraceRolledBack
         expr: >-
           (
-            max by (job, model, version) (headrace_rollout_rolled_back)
-            unless max by (job, model, version) (max_over_time(headrace_rollout_rolled_back[1h] offset 1h))
+            max by (job, model, version) (headrace_rollout_kept_out)
+            unless max by (job, model, version) (max_over_time(headrace_rollout_kept_out[1h] offset 1h))
           ) > 0
         labels: {severity: warning}
         annotations:

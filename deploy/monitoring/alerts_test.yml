@@ -25,7 +25,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'headrace_worker_restarts_total{model="bad"}', values: 0+1x60}
-      - {series: 'headrace_instance_restarts_total{model="once", version="1"}', values: 0x25 1x35}
+      - {series: 'headrace_worker_restarts_total{model="once", version="1"}', values: 0x25 1x35}
     alert_rule_test:
       - alertname: HeadraceWorkersRestarting
         eval_time: 30m
@@ -130,8 +130,8 @@ tests:
             exp_annotations: {summary: "bad computes requests again for lack of KV cache."}
   - interval: 1m
     input_series:
-      - {series: 'headrace_rollout_rolled_back{model="m", version="2"}', values: 1x120}
-      - {series: 'headrace_rollout_rolled_back{model="m", version="3"}', values: _x80 1x40}
+      - {series: 'headrace_rollout_kept_out{model="m", version="2"}', values: 1x120}
+      - {series: 'headrace_rollout_kept_out{model="m", version="3"}', values: _x80 1x40}
     alert_rule_test:
       - alertname: HeadraceRolledBack
         eval_time: 90m

@@ -118,11 +118,10 @@ async def _reconcile(server: Server, found: Findings) -> None:
         if model == CHAT:
             good = await server.metric("headrace_requests_total", model=model, outcome="length")
             bad = await server.metric("headrace_requests_total", model=model) - good
-            restarts = await server.metric("headrace_worker_restarts_total", model=model)
         else:
             good = await server.metric("nv_inference_request_success_total", model=model)
             bad = await server.metric("nv_inference_request_failure_total", model=model)
-            restarts = await server.metric("headrace_instance_restarts_total", model=model)
+        restarts = await server.metric("headrace_worker_restarts_total", model=model)
         found.counted[model] = good + bad
         found.ledger.reconcile(model, {True: good, False: bad})
         if restarts != (kills := found.events[f"kills of {model}"]):

@@ -45,7 +45,7 @@ def busy_server(tmp_path, tiny_checkpoint):
     drift = "[drift]\nwindow = 50\nsamples_per_sec = 1000\n"
     for name, second, settings in (("sound", good, rollout + drift), ("broken", bad, rollout)):
         write_model(models, name, config, {**files, "2/model.py": second, "serving.toml": settings})
-    flags = f"--model-repository={models}", f"--state-dir={tmp_path / 'state'}"
+    flags = f"--model-repository={models}", f"--state-directory={tmp_path / 'state'}"
     with RunningServer(*flags, api_key="reader") as server:
         yield server.wait_until_ready()
 

@@ -3,15 +3,17 @@
 import dataclasses
 import re
 import tempfile
+import typing
 from pathlib import Path
 from unittest.mock import Mock, patch
 
-import msgspec.inspect
 import typer
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from msgspec.inspect import type_info
 
 import headrace
 from headrace.access import key_file
+from headrace.bench.report import Report
 from headrace.cli import triton_flags
 from headrace.cli.entry import app
 from headrace.cli.flags import variable_of
@@ -35,7 +37,7 @@ def pinned():
 
 
 def current():
-    parts = _routes, _commands, _python, _names, _metrics, _files, _engine_proto
+    parts = _routes, _headers, _commands, _python, _names, _metrics, _files, _engine_proto
     return {line for part in parts for line in part()}
 
 
@@ -46,6 +48,11 @@ def _routes():
             yield f"http {re.sub(r'{[^}]*}', '*', path)} {method}"
     for path in rpcs():
         yield f"grpc {path}"
+
+
+def _headers():
+    for path in Path(headrace.__file__).parent.rglob("*.py"):
+        yield from (f"header {name}" for name in re.findall(r"x-headrace-[\w-]+", path.read_text()))
 
 
 def _commands():
@@ -64,10 +71,19 @@ def _command(words, command):
         elif not each.hidden:
             for flag in (*each.opts, *each.secondary_opts):
                 yield f"command {words} {flag}{'' if each.is_flag else ' VALUE'}"
+            for choice in _choices(each.type_descriptor.annotation):
+                yield f"command {words} {each.opts[0]} = {choice}"
             names = [each.envvar] if isinstance(each.envvar, str) else each.envvar or ()
             yield from (f"variable {name}" for name in names)
     for name, under in getattr(command, "commands", {}).items():
         yield from _command(f"{words} {name}", under)
+
+
+def _choices(annotation):
+    parts = typing.get_args(annotation)
+    if typing.get_origin(annotation) is typing.Literal:
+        return parts
+    return [choice for part in parts for choice in _choices(part)]
 
 
 def _python():
@@ -75,13 +91,9 @@ def _python():
         yield f"export headrace.{name}"
     for field in dataclasses.fields(PlugInModel):
         yield f"plug-in {PLUG_IN_GROUP} model.{field.name}: {field.type}"
-    only_built_in = (
-        (CALL_FORMS, {"arguments"}),
-        (REASONING_FORMS, {"after_closing", "before_text", "breaks", "read"}),
-    )
-    for forms, private in only_built_in:
+    for forms in (CALL_FORMS, REASONING_FORMS):
         for field in dataclasses.fields(forms.kind):
-            if field.name not in private:
+            if field.name in forms.plug_in_keys:
                 is_needed = field.default is dataclasses.MISSING
                 yield f"plug-in {forms.plug_in_group} {field.name}{' (required)' * is_needed}"
 
@@ -102,9 +114,10 @@ def _files():
     for key in _keys_that_the_server_takes():
         yield f"file model.json {key}"
     for file, shape in ("model.json", Options), ("serving.toml", Serving):
-        yield from (f"file {file} {key[1:]}" for key in _keys("", msgspec.inspect.type_info(shape)))
+        yield from (f"file {file} {key[1:]}" for key in _keys("", type_info(shape)))
+    yield from (f"file bench's report {key[1:]}" for key in _keys("", type_info(Report)))
     yield f"file keys.toml version = {key_file.VERSION}"
-    yield from _keys("file keys.toml keys.NAME", msgspec.inspect.type_info(key_file.KeyEntry))
+    yield from _keys("file keys.toml keys.NAME", type_info(key_file.KeyEntry))
 
 
 def _keys(path, kind):

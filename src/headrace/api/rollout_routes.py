@@ -60,8 +60,8 @@ def rollout_routes() -> APIRouter:
         return _status(services, model)
 
     @router.post(_ROLLOUT + "/rollback", summary="Take out the candidate, or go back a version")
-    async def roll_back(services: _Reverser, model: str, version: str = "") -> RolloutStatus:
-        await _rollouts_with(services, model).roll_back(model, version)
+    async def roll_back(services: _Reverser, model: str, from_version: str = "") -> RolloutStatus:
+        await _rollouts_with(services, model).roll_back(model, from_version)
         return _status(services, model)
 
     return router

@@ -11,6 +11,7 @@ from headrace.api.cold_rules import Reader, needs
 from headrace.api.services import Services
 from headrace.repository.rollouts.report import rollout_metrics
 from headrace.repository.served import ServedModel
+from headrace.repository.served_language_model import ServedLanguageModel
 from headrace.telemetry import exposition
 from headrace.telemetry.drift.metrics import drift_text
 from headrace.telemetry.host_metrics import HostMetrics
@@ -40,7 +41,12 @@ def metrics_routes(services: Services) -> APIRouter:
     @router.get("/metrics", summary="Metrics, in Prometheus's text format")
     async def metrics(seen: Reader) -> Response:
         catalog = seen.catalog
-        collector = exposition.Exposition(catalog.metrics)
+        tensor_models = {
+            (model.name, model.version): model.stats
+            for model in catalog.served()
+            if not isinstance(model, ServedLanguageModel)
+        }
+        collector = exposition.Exposition(catalog.metrics, tensor_models)
         models = models_text([(_labels(model), model.stats) for model in catalog.served()])
         models += rollout_metrics(seen.control.rollouts.of, catalog.entries)
         models += drift_text(seen.control.drift, catalog.served())

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from headrace.cli.client_flags import DEFAULT_URL, CaCert, Cert
 from headrace.cli.flags import flag
 
 
 def _option(help: str, metavar: str | None = None, **settings: Any) -> Any:
-    """It reads no variable: HEADRACE_MODEL and the like are set for other commands."""
     return typer.Option(help=help, metavar=metavar, show_default=False, **settings)
 
 
@@ -21,7 +21,7 @@ class BenchFlags:
         typer.Argument(
             metavar="URL",
             help="http, https, grpc or grpcs://HOST:PORT. Several are compared. "
-            "The default is http://127.0.0.1:8000.",
+            f"The default is {DEFAULT_URL}.",
         ),
     ] = None
     model: Annotated[
@@ -37,9 +37,9 @@ class BenchFlags:
     ] = None
     rate: Annotated[str | None, _option("Poisson arrivals in a second.", "R,...")] = None
     trace: Annotated[Path | None, _option("Replay this, in Mooncake's format.", "FILE")] = None
-    duration: Annotated[float | None, _option("Of a run. The default is 10.", "SECONDS")] = None
+    duration_secs: Annotated[float | None, _option("Of a run. The default is 10.", "N")] = None
     requests: Annotated[int | None, _option("In a run, or chats with --turns.", "N", min=1)] = None
-    warmup: Annotated[float, _option("Before each run. The default is 1.", "SECONDS")] = 1
+    warmup_secs: Annotated[float, _option("Before each run. The default is 1.", "N")] = 1
     rounds: Annotated[
         int | None, _option("Runs of each load. The default is 1, or 3 to compare.", "N", min=1)
     ] = None
@@ -72,15 +72,11 @@ class BenchFlags:
             "Reload the model with each batch_size, queue_delay_us or instances.", "NAME=N,..."
         ),
     ] = None
-    json: Annotated[Path | None, _option("Write the report here; - is stdout.", "FILE")] = None
-    html: Annotated[Path | None, _option("Write a page with plots here.", "FILE")] = None
+    json_file: Annotated[Path | None, _option("Write the report here; - is stdout.", "FILE")] = None
+    html_file: Annotated[Path | None, _option("Write a page with plots here.", "FILE")] = None
 
-    timeout: Annotated[float, _option("For a request. The default is 600.", "SECONDS")] = 600
+    timeout_secs: Annotated[float, _option("For a request. The default is 600.", "N")] = 600
     api_key: Annotated[list[str] | None, flag("api-key", "The server's key.", metavar="KEY")] = None
     admin_key: Annotated[str | None, flag("admin-key", "For --sweep.", metavar="KEY")] = None
-    cacert: Annotated[
-        Path | None, flag("cacert", "For TLS: the authorities to trust.", metavar="PEM")
-    ] = None
-    cert: Annotated[
-        Path | None, flag("cert", "For mutual TLS: a certificate and its key.", metavar="PEM")
-    ] = None
+    cacert: CaCert = None
+    cert: Cert = None

@@ -18,9 +18,9 @@ from headrace.bench.summary import Targets
 from headrace.bench.trace import read_trace
 from headrace.bench.workload import Api, Workload
 from headrace.cli.bench_flags import BenchFlags
+from headrace.cli.client_flags import DEFAULT_URL
 from headrace.core.errors import OperatorError, quoted
 
-_DEFAULT_URL = "http://127.0.0.1:8000"
 _DEFAULT_CONCURRENCY = (1, 8, 32)
 _DEFAULT_DURATION_S = 10
 _ROUNDS_TO_COMPARE = 3
@@ -44,14 +44,14 @@ def plan_of(flags: BenchFlags) -> Plan:
         read_examples(flags.input_data) if flags.input_data else (),
     )
     duration_s = math.inf if flags.requests or flags.trace else _DEFAULT_DURATION_S
-    if flags.duration is not None:
-        duration_s = _within("--duration", flags.duration, 0.001, _A_WEEK_S)
+    if flags.duration_secs is not None:
+        duration_s = _within("--duration-secs", flags.duration_secs, 0.001, _A_WEEK_S)
     compares = len(candidates) > 1 and not flags.search
     experiment = Experiment(
         secrets.randbelow(10**6) if flags.seed is None else flags.seed,
         duration_s,
         flags.requests,
-        _within("--warmup", flags.warmup, 0, _A_WEEK_S),
+        _within("--warmup-secs", flags.warmup_secs, 0, _A_WEEK_S),
         flags.rounds or (_ROUNDS_TO_COMPARE if compares else 1),
         _targets(flags.target or []),
         workload.trace,
@@ -94,10 +94,10 @@ def _candidates(flags: BenchFlags) -> list[Candidate]:
             raise OperatorError(f"give {name} once, or once for each of the {count} servers")
         return [*given] * (count // len(given)) if given else [None] * count
 
-    timeout_s = _within("--timeout", flags.timeout, 0.001, _A_WEEK_S)
+    timeout_s = _within("--timeout-secs", flags.timeout_secs, 0.001, _A_WEEK_S)
     return [
         Candidate(
-            Endpoint.parse(url or _DEFAULT_URL, key, timeout_s, flags.cacert, flags.cert),
+            Endpoint.parse(url or DEFAULT_URL, key, timeout_s, flags.cacert, flags.cert),
             model,
             cost and _within("--cost-per-hour", cost, 0, 10**9),
         )

@@ -33,7 +33,7 @@ _BAR_CELLS = 20
 def run_bench(flags: BenchFlags) -> int:
     """Gives the exit status."""
     plan, signals = plan_of(flags), list[int]()
-    for path in (flags.json, flags.html):
+    for path in (flags.json_file, flags.html_file):
         _check_writable(path)
     # The collector then has nothing old to walk through in the middle of a run.
     gc.freeze()
@@ -43,11 +43,11 @@ def run_bench(flags: BenchFlags) -> int:
         return 128 + signals[0]
     # In ASCII, as a terminal would obey the 8-bit controls in a server's words.
     document = json.dumps(msgspec.json.decode(msgspec.json.encode(report)), indent=2)
-    if flags.json and flags.json != _STDOUT:
-        flags.json.write_text(document + "\n", "utf-8")
-    if flags.html:
-        flags.html.write_text(as_html(report, runs), "utf-8")
-    print(document if flags.json == _STDOUT else printable(as_text(report)))
+    if flags.json_file and flags.json_file != _STDOUT:
+        flags.json_file.write_text(document + "\n", "utf-8")
+    if flags.html_file:
+        flags.html_file.write_text(as_html(report, runs), "utf-8")
+    print(document if flags.json_file == _STDOUT else printable(as_text(report)))
     return 128 + signals[0] if signals else 0 if report.has_passed else 1
 
 

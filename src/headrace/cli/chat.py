@@ -5,9 +5,11 @@ import io
 import logging
 import sys
 from collections.abc import Generator, Iterator
-from pathlib import Path
 from typing import Annotated
 
+import typer
+
+from headrace.cli.client_flags import DEFAULT_URL, CaCert, Cert, Url
 from headrace.cli.flags import flag
 from headrace.cli.terminal_text import PrintableStream, printable
 from headrace.core.errors import OperatorError
@@ -16,16 +18,12 @@ log = logging.getLogger(__name__)
 
 
 def chat(
-    url: Annotated[str, flag("url", "The server's address.")] = "http://127.0.0.1:8000",
-    model: Annotated[str | None, flag("model", "By default, the server's first.")] = None,
-    system: Annotated[str | None, flag("system", "A system prompt.")] = None,
+    url: Url = DEFAULT_URL,
+    model: Annotated[str | None, typer.Option(help="By default, the server's first.")] = None,
+    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
     api_key: Annotated[str | None, flag("api-key", "The server's key.", metavar="KEY")] = None,
-    cacert: Annotated[
-        Path | None, flag("cacert", "For https: the authorities to trust.", metavar="PEM")
-    ] = None,
-    cert: Annotated[
-        Path | None, flag("cert", "For mutual TLS: a certificate and its key.", metavar="PEM")
-    ] = None,
+    cacert: CaCert = None,
+    cert: Cert = None,
 ) -> None:
     """Chat with a served model. Each line is a turn; Ctrl-C stops an answer, Ctrl-D leaves."""
     # httpx is slow to import, and `serve` has no use for it.

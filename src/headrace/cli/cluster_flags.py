@@ -25,14 +25,14 @@ class JoinFlags:
     join_secret: Annotated[
         str | None, flag("join-secret", "Shared by servers and their workers.", metavar="SECRET")
     ] = None
-    join_tls_cert: Annotated[
-        Path | None, flag("join-tls-cert", "A server's or prefill worker's.", metavar="FILE")
+    join_ssl_certfile: Annotated[
+        Path | None, flag("join-ssl-certfile", "A server's or prefill worker's.", metavar="FILE")
     ] = None
-    join_tls_key: Annotated[
-        Path | None, flag("join-tls-key", "That certificate's key.", metavar="FILE")
+    join_ssl_keyfile: Annotated[
+        Path | None, flag("join-ssl-keyfile", "That certificate's key.", metavar="FILE")
     ] = None
-    join_tls_ca: Annotated[
-        Path | None, flag("join-tls-ca", "The authority that workers trust.", metavar="FILE")
+    join_ssl_ca_certs: Annotated[
+        Path | None, flag("join-ssl-ca-certs", "The authority that workers trust.", metavar="FILE")
     ] = None
     peer_host: Annotated[
         str | None, flag("peer-host", "Where other hosts reach this one.", metavar="ADDRESS")
@@ -41,7 +41,7 @@ class JoinFlags:
     def settings(self, spare_secret: str = "") -> "JoinSettings":
         from headrace.workers.join.settings import JoinSettings, Tls  # late, as in `serve`
 
-        tls = Tls(self.join_tls_ca, self.join_tls_cert, self.join_tls_key)
+        tls = Tls(self.join_ssl_ca_certs, self.join_ssl_certfile, self.join_ssl_keyfile)
         return JoinSettings(self.join_secret or spare_secret, tls, self.peer_host)
 
 
@@ -66,14 +66,14 @@ class ClusterFlags(JoinFlags):
         from headrace.workers.join.port import JoinPort
 
         if self.join_port is None and self.ray_address is None:
-            if self.join_host or self.join_tls_cert:
-                raise OperatorError("--join-host and --join-tls-cert need --join-port")
+            if self.join_host or self.join_ssl_certfile:
+                raise OperatorError("--join-host and --join-ssl-certfile need --join-port")
             yield Cluster()
             return
         # If only Ray's workers are to join, nobody else need know the secret.
         settings = self.settings(secrets.token_hex(16) if self.join_port is None else "")
-        if self.join_tls_ca and not self.join_tls_cert:
-            raise OperatorError("a server's TLS needs --join-tls-cert and --join-tls-key")
+        if self.join_ssl_ca_certs and not self.join_ssl_certfile:
+            raise OperatorError("a server's TLS needs --join-ssl-certfile and --join-ssl-keyfile")
         if self.ray_address is not None:
             self._check_ray(self.ray_address)
         with listen(
@@ -99,5 +99,5 @@ class ClusterFlags(JoinFlags):
             )
         if address != "auto":
             Address.parse(address, "--ray-address")
-        if self.join_tls_cert and not self.join_tls_ca:
-            raise OperatorError("with TLS, Ray's workers need --join-tls-ca")
+        if self.join_ssl_certfile and not self.join_ssl_ca_certs:
+            raise OperatorError("with TLS, Ray's workers need --join-ssl-ca-certs")

@@ -39,8 +39,9 @@ class ControlFlags:
     exit_on_error: Annotated[
         bool, flag("exit-on-error", "Exit if a model fails to load.", switch=True)
     ] = True
-    state_dir: Annotated[
-        Path | None, flag("state-dir", "Where rollouts and baselines are saved.", metavar="DIR")
+    state_directory: Annotated[
+        Path | None,
+        flag("state-directory", "Where rollouts and baselines are saved.", metavar="DIR"),
     ] = None
 
     def settings(self, at_start: Sequence[str], triton: TritonFlags) -> "ControlSettings":
@@ -55,7 +56,7 @@ class ControlFlags:
             exit_on_error=self.exit_on_error,
             may_drain_first=self.allow_drain_on_reload,
             may_upload=self.allow_model_upload,
-            state_dir=self.state_dir and self.state_dir.absolute(),
+            state_directory=self.state_directory and self.state_directory.absolute(),
             loads_at_once=chosen("model-load-thread-count", ControlSettings.loads_at_once),
             retries=chosen("model-load-retry-count", ControlSettings.retries),
         )

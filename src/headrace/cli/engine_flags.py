@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 import typer
 
-CARRIER = "--engine-option"
-"""The hidden flag in which they get past the parser."""
+CARRIER = "--\0"
+"""The flag in which they get past the parser. No command line can hold a NUL, so it is private."""
 
 
 def with_engine_flags_wrapped(arguments: Sequence[str], known: Collection[str]) -> list[str]:

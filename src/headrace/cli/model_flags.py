@@ -28,8 +28,6 @@ _ENGINE_OPTIONS = (
     *("enable_lora", "max_loras", "max_lora_rank", "allow_pickle", "speculative_config"),
 )
 _TEXT_OPTIONS = ("revision", "chat_template", "tokenizer", "tool_call_parser", "reasoning_parser")
-# vLLM's engine takes these, but only vLLM's own server reads them.
-_SAMPLING_DEFAULTS = {"generation_config", "override_generation_config"}
 _FOR_ONE_MODEL = {
     "served_model_name": "rename its folder",
     "engine": "set backend in config.pbtxt",
@@ -125,11 +123,6 @@ class ModelFlags:
 
     def source(self, model: str, engine_flags: Sequence[str]) -> ModelSource:
         options = parse_engine_flags(engine_flags) | self._given(_ENGINE_OPTIONS)
-        for name in sorted(options.keys() & _SAMPLING_DEFAULTS):
-            raise OperatorError(
-                f"--{name.replace('_', '-')} would have no effect: sampling defaults come from "
-                "the checkpoint's generation_config.json, so edit that"
-            )
         instances = (Instances(1 if self.replicas is None else self.replicas),)
         groups = [WorkerGroup(self.engine_name, options, instances, max_replicas=self.max_replicas)]
         if count := self.prefill_replicas:

@@ -9,7 +9,7 @@ import typer
 
 from headrace.cli.engine_flags import CARRIER, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
-from headrace.cli.flags import flag, size_flag
+from headrace.cli.flags import parse_size
 from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
 from headrace.cli.repository_flags import RepositoryFlags
 from headrace.cli.terminal_text import printable
@@ -23,10 +23,11 @@ def plan(
     where: RepositoryFlags,
     machine: Annotated[
         str | None,
-        flag("machine", "Another than this one: GPUs such as 8x80G, or a file.", metavar="TEXT"),
+        typer.Option(help="Another than this one: GPUs such as 8x80G, or a file.", metavar="TEXT"),
     ] = None,
     stream_tokens: Annotated[
-        int, size_flag("stream-tokens", "Prompt and answer of the streams that are counted.")
+        int,
+        typer.Option(help="Prompt and answer of a counted stream.", parser=parse_size, metavar="N"),
     ] = 2048,
     *,
     one_model: ModelFlags,

@@ -4,14 +4,13 @@ import contextlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
 import typer
 
+from headrace.cli.client_flags import DEFAULT_URL, AdminKey, CaCert, Cert, Url
 from headrace.cli.flag_groups import with_flag_groups
-from headrace.cli.flags import flag
 from headrace.cli.terminal_text import printable
 
 rollout = typer.Typer(rich_markup_mode=None, help="Try a new version, promote it or roll it back.")
@@ -21,16 +20,10 @@ _Model = Annotated[str, typer.Argument(metavar="MODEL")]
 
 @dataclass(frozen=True)
 class _Server:
-    url: Annotated[str, flag("url", "The server's address.")] = "http://127.0.0.1:8000"
-    admin_key: Annotated[
-        str | None, flag("admin-key", "A key with the admin right.", metavar="KEY")
-    ] = None
-    cacert: Annotated[
-        Path | None, flag("cacert", "For https: the authorities to trust.", metavar="PEM")
-    ] = None
-    cert: Annotated[
-        Path | None, flag("cert", "For mutual TLS: a certificate and its key.", metavar="PEM")
-    ] = None
+    url: Url = DEFAULT_URL
+    admin_key: AdminKey = None
+    cacert: CaCert = None
+    cert: Cert = None
     as_json: Annotated[bool, typer.Option("--json", help="Print the server's answer.")] = False
 
     def ask(self, method: str, model: str | None, action: str = "", body: object = None) -> None:
@@ -87,14 +80,15 @@ def promote(model: _Model, *, server: _Server) -> None:
 @with_flag_groups(server=_Server)
 def rollback(
     model: _Model,
-    version: Annotated[
+    from_version: Annotated[
         int | None, typer.Option(help="The one to take out. Needed just after another rollback.")
     ] = None,
     *,
     server: _Server,
 ) -> None:
     """Take the candidate out. With none, go back to the version before the one that serves."""
-    server.ask("POST", model, "/rollback" if version is None else f"/rollback?version={version}")
+    query = "" if from_version is None else f"?from_version={from_version}"
+    server.ask("POST", model, f"/rollback{query}")
 
 
 def _lines(status: Mapping[str, Any]) -> Iterator[str]:

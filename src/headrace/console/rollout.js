@@ -27,7 +27,7 @@ function view(rollout, button) {
       ? `Take version ${candidate} out of service?`
       : `Go back to the version before ${stable}?`,
     method: "POST",
-    end: `/rollback?version=${candidate ?? stable}`,
+    end: `/rollback?from_version=${candidate ?? stable}`,
   };
   const actions = h(
     "div",

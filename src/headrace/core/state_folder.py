@@ -22,7 +22,7 @@ class _Saved(msgspec.Struct):
     state: msgspec.Raw
 
 
-def default_state_dir(repositories: Sequence[str]) -> Path:
+def default_state_directory(repositories: Sequence[str]) -> Path:
     """Servers of different repositories keep apart."""
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (never raises)
     digest = hashlib.sha256(ascii(sorted(repositories)).encode()).hexdigest()
@@ -60,7 +60,7 @@ class StateFolder:
                 await asyncio.to_thread(_replace, path, msgspec.json.encode(saved))
             except OSError as error:
                 raise OperatorError(
-                    f"cannot save {path}: {error.strerror}: see --state-dir"
+                    f"cannot save {path}: {error.strerror}: see --state-directory"
                 ) from None
 
     def _file(self, model: str, topic: str) -> Path:

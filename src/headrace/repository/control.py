@@ -19,7 +19,7 @@ from headrace.core.errors import (
     UnknownModelError,
     quoted,
 )
-from headrace.core.state_folder import StateFolder, default_state_dir
+from headrace.core.state_folder import StateFolder, default_state_directory
 from headrace.repository.catalog import Catalog
 from headrace.repository.intake import Found, Intake
 from headrace.repository.layout import Reading
@@ -57,7 +57,7 @@ class ControlSettings:
     may_upload: bool = False
     loads_at_once: int = 4
     retries: int = 0
-    state_dir: Path | None = None
+    state_directory: Path | None = None
 
 
 class ModelControl:
@@ -74,7 +74,7 @@ class ModelControl:
         self._versions = Versions(catalog, loading, self.requests)
         replacement = Replacement(catalog, self._versions, settings.may_drain_first)
         self._intake = Intake(replacement, store, loading, settings.loads_at_once, settings.retries)
-        state = StateFolder(settings.state_dir or default_state_dir(store.addresses))
+        state = StateFolder(settings.state_directory or default_state_directory(store.addresses))
         self.drift = Drift(state)
         self.rollouts = Rollouts(catalog, self._versions, state, self.drift, self._obey)
         self._applied: dict[str, Found] = {}

@@ -22,6 +22,7 @@ from headrace.repository.tensor_layout import (
     read_ensemble_version,
     read_tensor_version,
 )
+from headrace.repository.unread_options import UNREAD, unread_options
 from headrace.repository.unused_fields import unused_fields
 from headrace.workers.environments import ENGINES
 
@@ -165,6 +166,8 @@ def _read_versions(folder: Path, file: ConfigFile, reading: Reading, choose: Cho
                 source: Source = read_ensemble_version(file, version)
             elif backend in ENGINES:
                 source = read_language_version(file, version, backend)
+                for name in unread_options(source.groups[0]):
+                    reading.unused[f"{name} ({UNREAD[name]})"] = str(version / "model.json")
             elif note(config_rules.faults_of_tensor_model(file.config, is_complete=False)):
                 continue
             else:

@@ -14,6 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from headrace.telemetry.inference import InferStats
 from headrace.telemetry.metrics import (
     FleetLoad,
     Histogram,
@@ -39,12 +40,10 @@ _GAUGES: tuple[tuple[str, str, Callable[[FleetLoad], float]], ...] = (
 _COUNTERS: tuple[tuple[str, str, _Number], ...] = (
     ("prompt_tokens", "Prompt tokens, cached or not.", lambda m: m.prompt_tokens),
     ("generated_tokens", "Tokens generated for requests.", lambda m: m.generated_tokens),
-    ("prefix_cache_queries", "Prompt tokens looked up in the cache.", lambda m: m.prompt_tokens),
     ("prefix_cache_hits", "Prompt tokens found in the cache.", lambda m: m.cached_prompt_tokens),
     ("preemptions", "Times a request gave up its KV blocks.", lambda m: m.preemptions),
     ("speculative_tokens", "Guesses that were checked.", lambda m: m.guessed_tokens),
     ("speculative_accepted_tokens", "Guesses that were right.", lambda m: m.accepted_tokens),
-    ("worker_restarts", "Attempts to replace a lost worker.", lambda m: m.worker_restarts),
     ("streams_moved", "Times a request lost its worker.", lambda m: m.streams_moved),
     ("split_prefills", "Prompts sent to a prefill worker.", lambda m: m.split_prefills),
     ("split_fallbacks", "Of those, the ones computed again.", lambda m: m.split_fallbacks),
@@ -76,7 +75,6 @@ _VLLM_NAMES = {
     "kv_cache_usage_ratio": "kv_cache_usage_perc",
     "prompt_tokens": "prompt_tokens",
     "generated_tokens": "generation_tokens",
-    "prefix_cache_queries": "prefix_cache_queries",
     "prefix_cache_hits": "prefix_cache_hits",
     "preemptions": "num_preemptions",
     "time_to_first_token_seconds": "time_to_first_token_seconds",
@@ -114,8 +112,14 @@ def _of_workers(workers: Mapping[tuple[str, str, str], WorkerLoad]) -> Iterator[
 
 
 class Exposition(Collector):
-    def __init__(self, models: Mapping[str, ModelMetrics]) -> None:
+    def __init__(
+        self,
+        models: Mapping[str, ModelMetrics],
+        tensor_models: Mapping[tuple[str, int], InferStats] | None = None,
+    ) -> None:
+        """`models` are the LLMs, by name, and `tensor_models` are by name and version."""
         self._models = models
+        self._tensor_models = tensor_models or {}
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -131,6 +135,7 @@ class Exposition(Collector):
             for outcome, count in metrics.requests.items():
                 requests.add_metric([model, outcome], count)
         yield requests
+        yield self._restarts()
 
         loads: dict[str, FleetLoad] = {}
         workers: dict[tuple[str, str, str], WorkerLoad] = {}
@@ -164,6 +169,19 @@ class Exposition(Collector):
                 yield histograms
         yield from self._only_under_vllm_names(loads)
 
+    def _restarts(self) -> Metric:
+        restarts = CounterMetricFamily(
+            "headrace_worker_restarts",
+            "Attempts to replace a lost worker.",
+            labels=["model", "version"],
+        )
+        # An LLM's counts cover all its versions. To Prometheus, an empty label is none.
+        for model, metrics in self._models.items():
+            restarts.add_metric([model, ""], metrics.worker_restarts)
+        for (model, version), stats in self._tensor_models.items():
+            restarts.add_metric([model, str(version)], stats.worker_restarts)
+        return restarts
+
     def _only_under_vllm_names(self, loads: Mapping[str, FleetLoad]) -> Iterator[Metric]:
         waiting = GaugeMetricFamily(
             "vllm:num_requests_waiting", "In the queue or an engine.", labels=["model_name"]
@@ -171,8 +189,12 @@ class Exposition(Collector):
         answered = CounterMetricFamily(
             "vllm:request_success", "Answers completed.", labels=["model_name", "finished_reason"]
         )
+        looked_up = CounterMetricFamily(
+            "vllm:prefix_cache_queries", "Prompt tokens, cached or not.", labels=["model_name"]
+        )
         for model, load in loads.items():
+            looked_up.add_metric([model], self._models[model].prompt_tokens)
             waiting.add_metric([model], load.queued + load.engine_waiting)
             answered.add_metric([model, "stop"], self._models[model].requests["stop"])
             answered.add_metric([model, "length"], self._models[model].requests["length"])
-        yield from (waiting, answered)
+        yield from (waiting, answered, looked_up)

@@ -61,12 +61,6 @@ _FAMILIES: tuple[tuple[str, str, str, Callable[[InferStats], float]], ...] = (
     ),
     ("nv_model_load_duration_secs", "gauge", "Time that loading took.", lambda s: s.load_s),
     ("headrace_model_ready", "gauge", "1 if it can answer.", lambda s: int(s.read_ready())),
-    (
-        "headrace_instance_restarts_total",
-        "counter",
-        "Attempts to replace a lost instance of a tensor model.",
-        lambda s: s.worker_restarts,
-    ),
 )
 
 

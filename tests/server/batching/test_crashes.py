@@ -44,6 +44,7 @@ def test_a_crash_fails_only_what_was_running_and_the_model_is_not_ready_until_it
         assert answer.output() == value
     assert model.is_ready()
     model.server.wait_for_output(rf"{model.name}: .* was killed")
+    assert model.server.metric("worker_restarts_total", model=model.name, version="1") == 1
 
 
 def test_the_other_instance_serves_through_a_crash(load, gate):

@@ -94,7 +94,7 @@ def served(tmp_path_factory):
 def bench(served):
     def run(**flags):
         usual = {"urls": [served.url], "api_key": ["user"], "cacert": served.cacert}
-        usual |= {"requests": 4, "warmup": 0}
+        usual |= {"requests": 4, "warmup_secs": 0}
         if not flags.keys() & {"rate", "trace"}:
             usual["concurrency"] = "2"
         report, run.runs = uvloop.run(plan_of(BenchFlags(**usual | flags)).carry_out())
@@ -109,7 +109,7 @@ def get(served, path):
 
 
 def test_given_only_a_server_it_finds_a_model_and_reports_in_three_forms(served, tmp_path):
-    files = ("--json", tmp_path / "report.json", "--html", tmp_path / "report.html")
+    files = ("--json-file", tmp_path / "report.json", "--html-file", tmp_path / "report.html")
     done = run_headrace(*served.command, "--requests=3", "--cost-per-hour=2", *files)
     assert done.returncode == 0, done.stderr
     assert f"talk at {served.url}, chat: 128 words in, 128 tokens out" in done.stdout
@@ -124,7 +124,7 @@ def test_given_only_a_server_it_finds_a_model_and_reports_in_three_forms(served,
 
 def test_a_missed_target_fails_the_command(served):
     flags = ("--model=echo", "--concurrency=1", "--requests=2", "--target=latency_ms=0.001")
-    done = run_headrace(*served.command, *flags, "--json=-")
+    done = run_headrace(*served.command, *flags, "--json-file=-")
     assert (done.returncode, json.loads(done.stdout)["results"][0]["figures"]["goodput"]) == (1, 0)
 
 
@@ -196,7 +196,7 @@ def test_a_sweep_skips_what_does_not_load_and_puts_the_model_back(bench, served)
 
 def test_ctrl_c_in_a_sweep_reports_what_was_measured_and_puts_the_model_back(served):
     before = get(served, "/v2/models/picky/config")
-    flags = ("--model=picky", "--admin-key=operator", "--requests=2", "--json=-")
+    flags = ("--model=picky", "--admin-key=operator", "--requests=2", "--json-file=-")
     # Two requests never fill a batch of four, so they wait until the interrupt.
     sweep = ("--sweep=queue_delay_us=500000000", "--concurrency=2")
     command = [*HEADRACE, *map(str, served.command), *flags, *sweep]
@@ -222,7 +222,7 @@ def test_a_servers_words_stay_text_on_the_page_and_the_terminal(served, bench, t
     assert (report.results[0].figures.failed, report.has_passed) == (2, False)
     assert "&lt;b&gt;bold" in page
     assert not re.search(r"<b>|<script|src=|href=", page)
-    flags = "--model=picky", "--concurrency=1", "--requests=2", "--json=-"
+    flags = "--model=picky", "--concurrency=1", "--requests=2", "--json-file=-"
     printed = run_headrace(*served.command, *flags, "--input-data", tmp_path / "data.json").stdout
     assert r"\u009b2J" in printed
 

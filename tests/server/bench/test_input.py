@@ -112,7 +112,7 @@ def test_a_url_may_be_written_as_other_clients_take_it(given, meant):
         ({"concurrency": "1.5"}, "whole numbers"),
         ({"rate": "nan"}, "not between"),
         ({"rate": "1", "concurrency": "1"}, "not both"),
-        ({"duration": -1}, "not between"),
+        ({"duration_secs": -1}, "not between"),
         ({"target": ["ttft=5"]}, "a name of ttft_ms, itl_ms"),
         ({"target": ["percent=101"]}, "not between"),
         ({"sweep": ["instances=0"]}, "not between"),

@@ -28,6 +28,13 @@ def test_unknown_flags_become_the_engines_options():
         (["--enforce-eager"], "need MODEL and --engine"),
         (["--engine=sglang"], "no engine 'sglang'"),
         (["--engine=vllm", "--generation-config=vllm"], "would have no effect"),
+        (
+            ["--engine=vllm", "--hf_token", "x"],
+            "--hf-token would have no effect here: set HF_TOKEN",
+        ),
+        (["--port=9000"], "use --http-port"),
+        (["-tp", "2"], "use --tensor-parallel-size"),
+        (["--engine-option=dtype=float32"], "No such option: --engine-option"),
         (["--engine=vllm", "--engine-python=vllm=/no/python"], "/no/python, does not exist"),
         (["--engine-python=vllm"], "ENGINE=INTERPRETER"),
         (["--router=random"], "least-loaded"),

@@ -41,8 +41,8 @@ def tls(tmp_path_factory):
     trustme.CA().cert_pem.write_to_path(folder / "other")
     issued.cert_chain_pems[0].write_to_path(folder / "cert")
     issued.private_key_pem.write_to_path(folder / "key")
-    own = f"--join-tls-cert={folder}/cert", f"--join-tls-key={folder}/key"
-    return f"--join-tls-ca={folder}/ca", own, f"--join-tls-ca={folder}/other"
+    own = f"--join-ssl-certfile={folder}/cert", f"--join-ssl-keyfile={folder}/key"
+    return f"--join-ssl-ca-certs={folder}/ca", own, f"--join-ssl-ca-certs={folder}/other"
 
 
 def assert_refused(server, worker, cause, as_the_server_says=None):
@@ -193,10 +193,10 @@ def test_joined_workers_follow_reloads_and_new_versions(
     [
         ("serve --replicas=0", {}, "none can join: add --join-port"),
         ("serve --join-port=0", {}, "needs a --join-secret of 16 characters"),
-        ("serve --join-port=0 --join-tls-cert=x", WITH_SECRET, "go together"),
+        ("serve --join-port=0 --join-ssl-certfile=x", WITH_SECRET, "go together"),
         ("serve --replicas=3 --max-replicas=2", {}, "start with 1 to that many, not 3"),
         ("worker --join=localhost", WITH_SECRET, "is not HOST:PORT"),
-        ("worker --join=localhost:1 --join-tls-ca=/nowhere", WITH_SECRET, "cannot use"),
+        ("worker --join=localhost:1 --join-ssl-ca-certs=/nowhere", WITH_SECRET, "cannot use"),
         ("worker --join=localhost:1 --replicas=2", WITH_SECRET, "one replica"),
         ("worker --join=localhost:1 --peer-host=0.0.0.0", WITH_SECRET, "no address that another"),
     ],

@@ -45,5 +45,5 @@ def write_repository(folder):
     write_model(repository, "broken", echo_config(), python_model(_BROKEN))
     adders = {f"{n}/model.py": python_model(_ADDER.format(n))["1/model.py"] for n in (1, 2)}
     write_model(repository, "adder", echo_config(dims=(1,)), adders | {"serving.toml": _WATCHED})
-    flags = f"--model-repository={repository}", f"--state-dir={folder / 'state'}"
+    flags = f"--model-repository={repository}", f"--state-directory={folder / 'state'}"
     return *flags, "--exit-on-error=false", engine_flag(folder)

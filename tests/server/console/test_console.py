@@ -67,7 +67,7 @@ def visit(page):
     yield open_console
     assert [text for text in errors if not any(re.match(each, text) for each in expected)] == []
     assert {re.match("[^/]*//[^/]*", url)[0] for url in urls} == origins
-    assert [url for url in urls if re.search(r"\?(?!version=\d+$)|operator", url)] == []
+    assert [url for url in urls if re.search(r"\?(?!from_version=\d+$)|operator", url)] == []
     expect(page.locator("main img")).to_have_count(0)
 
 

@@ -99,6 +99,12 @@ def test_files_saved_on_windows_load(model, encoding):
     assert source.groups[0].options == {"max_num_seqs": 4}
 
 
+def test_an_option_that_only_vllms_front_end_reads_is_named_but_loads(model):
+    folder = model('backend: "vllm"', '{"model": "org/model", "download_dir": "/x", "seed": 1}')
+    assert read_model(folder).unused == {"download_dir (set HF_HOME)": f"{folder}/1/model.json"}
+    assert source_of(folder).groups[0].options["seed"] == 1
+
+
 def test_each_field_that_an_llm_does_not_act_on_is_named_with_its_line(model):
     unused = read_model(model(config=TRITON_CONFIG)).unused
     assert {name: place.rpartition(", ")[2] for name, place in unused.items()} == {

@@ -103,7 +103,7 @@ def home(tmp_path_factory):
 def op(home):
     (repository := home / "models").mkdir()
     flags = (
-        *("--model-repository", repository, "--state-dir", home / "state"),
+        *("--model-repository", repository, "--state-directory", home / "state"),
         *("--model-control-mode=poll", "--repository-poll-secs=0.1", ADMIN_FLAG),
         *(
             "--cache-config=local,size=1048576",
@@ -193,9 +193,9 @@ def test_a_pipelines_step_has_its_canary_and_no_answer_of_it_outlasts_a_rollback
 def test_a_rollback_that_comes_twice_leaves_the_stable_version_alone(op):
     op.add("twice", "[rollout]", ONE, TWO, BROKEN, serving=2)
     assert op.ask("POST", "twice", "/rollback").json()["stable"] == 2
-    for query in ("", "?version=3"):
+    for query in ("", "?from_version=3"):
         assert op.ask("POST", "twice", f"/rollback{query}").status_code == 409
-    assert "version 1 is stable" in op.run("rollback", "twice", "--version=2")
+    assert "version 1 is stable" in op.run("rollback", "twice", "--from-version=2")
 
 
 def test_a_hit_in_the_response_cache_is_not_timed(op):
@@ -225,7 +225,7 @@ def test_a_candidate_never_sets_the_drift_baseline(op):
 def test_a_candidate_that_does_not_fit_stops_no_start_and_keeps_no_older_one_loaded(tmp_path):
     files = {"1/model.py": ONE, "2/model.py": TWO, "serving.toml": "[rollout]"}
     outgrow_memory((folder := write_model(tmp_path / "models", "m", TENSORS, files)) / "2")
-    flags = f"--model-repository={folder.parent}", f"--state-dir={tmp_path / 'state'}"
+    flags = f"--model-repository={folder.parent}", f"--state-directory={tmp_path / 'state'}"
     with RunningServer(*flags, "--model-control-mode=explicit", "--load-model=m") as server:
         server.wait_until_ready().wait_for_output("2 does not fit in memory beside version 1")
         assert addend(server.triton_grpc, "m") == 1
@@ -240,7 +240,7 @@ def test_a_candidate_that_does_not_fit_stops_no_start_and_keeps_no_older_one_loa
 def test_a_candidate_with_no_model_file_stops_no_start_but_a_stable_version_does(tmp_path):
     files = {"1/model.py": ONE, "2/notes.txt": "", "serving.toml": "[rollout]"}
     folder = write_model(tmp_path / "models", "m", TENSORS + 'backend: "python"', files)
-    flags = f"--model-repository={folder.parent}", f"--state-dir={tmp_path / 'state'}"
+    flags = f"--model-repository={folder.parent}", f"--state-directory={tmp_path / 'state'}"
     with RunningServer(*flags) as server:
         assert addend(server.wait_until_ready().triton_grpc, "m") == 1
     (folder / "1/model.py").rename(folder / "2/model.py")
@@ -427,7 +427,7 @@ def test_a_version_that_crashes_is_rolled_back_and_the_server_stays_ready(op):
 def test_commands_need_no_table_and_what_they_did_survives_a_restart(tmp_path):
     repository, state = tmp_path / "models", tmp_path / "state"
     write_model(repository, "m", TENSORS, {"1/model.py": ONE})
-    flags = "--model-repository", repository, "--state-dir", state, ADMIN_FLAG
+    flags = "--model-repository", repository, "--state-directory", state, ADMIN_FLAG
 
     with RunningServer(*flags, "--audit-log", tmp_path / "audit") as server:
         op = Operator(server.wait_until_ready(), repository)

@@ -16,7 +16,6 @@ def test_a_request_moves_each_count_by_its_own_numbers(server):
         "requests_total": 1,
         "prompt_tokens_total": 40,
         "generated_tokens_total": 5,
-        "prefix_cache_queries_total": 40,
         "time_to_first_token_seconds_count": 1,
         "time_between_tokens_seconds_count": 4,
         "queue_time_seconds_count": 1,
@@ -60,6 +59,7 @@ def test_vllm_names_carry_the_same_numbers(server):
     values = {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
     for theirs, ours, *labels in (
         ("generation_tokens_total", "generated_tokens_total"),
+        ("prefix_cache_queries_total", "prompt_tokens_total"),
         ("e2e_request_latency_seconds_count", "request_time_seconds_count"),
         ("request_success_total", "requests_total", "length"),
     ):

@@ -273,12 +273,13 @@ def test_a_package_can_bring_its_own_forms(tmp_path, monkeypatch):
         'CALLS = {"sign": "<run ", "before_name": "<run ", "after_name": ">", '
         '"after_arguments": "</run>"}\n'
         'THOUGHT = {"sign": "<muse>", "opening": "<muse>", "closing": "</muse>"}\n'
+        'PRYING = {**THOUGHT, "breaks": ()}\n'
     )
     (package := tmp_path / "own_forms-1.dist-info").mkdir()
     (package / "METADATA").write_text("Name: own-forms\nVersion: 1\n")
     (package / "entry_points.txt").write_text(
         "[headrace.tool_call_parsers]\nrun = own_forms:CALLS\nwrong = own_forms:THOUGHT\n"
-        "[headrace.reasoning_parsers]\nmuse = own_forms:THOUGHT\n"
+        "[headrace.reasoning_parsers]\nmuse = own_forms:THOUGHT\nprying = own_forms:PRYING\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     family = replace(PLAIN, template=PLAIN.template + "{# <run > #}")
@@ -288,3 +289,5 @@ def test_a_package_can_bring_its_own_forms(tmp_path, monkeypatch):
         assert heard.parts == [("reasoning", "a"), ("weather", FIRST)]
     with pytest.raises(OperatorError, match="'wrong' cannot be loaded"):
         PLAIN.codec(tmp_path / "model", tool_call_parser="wrong")
+    with pytest.raises(OperatorError, match="'breaks' is none of the keys sign, "):
+        PLAIN.codec(tmp_path / "model", tool_call_parser="none", reasoning_parser="prying")

@@ -153,7 +153,8 @@ def to_roll_back(plan: Plan, serving: int | None, named: str) -> int:
         raise ConflictError("The model has no version in service.")
     if not named and plan.state == "rolled_back":
         raise ConflictError(
-            f"Nothing was changed, as {plan.reason}. To take out version {version} too, name it."
+            f"Nothing was changed, as {plan.reason}. To take out version {version} too, name it "
+            "with --from-version, or ?from_version."
         )
     if named not in ("", str(version)):
         raise ConflictError(f"Only version {version} can be rolled back now.")

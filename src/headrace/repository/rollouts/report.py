@@ -14,7 +14,7 @@ _FAMILIES = {
     "percent": ("gauge", "The share of requests that a candidate gets, or gets copies of."),
     "requests_total": ("counter", "A trial's requests, without clients' mistakes and hang-ups."),
     "shadow_total": ("counter", "What came of the copies for a candidate."),
-    "rolled_back": ("gauge", "1 for a version that is kept out of service."),
+    "kept_out": ("gauge", "1 for a version that is kept out of service."),
     "rollbacks_total": ("counter", "Rollbacks since the server started."),
 }
 
@@ -110,7 +110,7 @@ def rollout_metrics(rollouts: Mapping[str, Rollout], entries: Mapping[str, Entry
                 outcome=outcome,
             )
         for version in rollout.plan.rolled_back:
-            add("rolled_back", 1, model=name, version=version)
+            add("kept_out", 1, model=name, version=version)
         for cause in ("automatic", "manual"):
             add("rollbacks_total", rollout.rollbacks[cause], model=name, cause=cause)
     return "".join(

@@ -23,6 +23,9 @@ class Registry(Generic[_Form]):
     built_in: Mapping[str, Sequence[_Form]]
     """Where a name has several forms, the template chooses, and the last is the default."""
 
+    plug_in_keys: tuple[str, ...]
+    """The fields that are public. The others are only for the built-in forms, and may change."""
+
     def find(self, name: str | None, evidence: str) -> _Form | None:
         """`evidence` is a chat template, and what it makes of a call. Raises OperatorError."""
         if name == _NONE:
@@ -47,7 +50,10 @@ class Registry(Generic[_Form]):
             known = ", ".join(sorted({*self.built_in, *plug_ins.names, _NONE}))
             raise OperatorError(f"there is no {self.title} {quoted(name)}; the names are {known}")
         try:
-            form = self.kind(**plug_ins[name].load())
+            given = plug_ins[name].load()
+            for key in sorted(given.keys() - self.plug_in_keys):
+                raise TypeError(f"{key!r} is none of the keys {', '.join(self.plug_in_keys)}")
+            form = self.kind(**given)
             re.compile(form.sign)
         except Exception as error:  # a plug-in is a program, and can fail in any way
             raise OperatorError(f"the {self.title} {name!r} cannot be loaded: {error!r}") from None
@@ -67,6 +73,10 @@ CALL_FORMS = Registry(
         "openai": (harmony.CALLS,),
         **dict.fromkeys(("llama3_json", "llama4_json"), (llama3.CALLS,)),
     },
+    plug_in_keys=(
+        *("sign", "markers", "stop_markers", "opening", "separator", "closing", "only_first"),
+        *("before_name", "after_name", "after_arguments", "openers", "read"),
+    ),
 )
 
 REASONING_FORMS = Registry(
@@ -78,4 +88,5 @@ REASONING_FORMS = Registry(
         "mistral": (mistral.REASONING,),
         **dict.fromkeys(("deepseek_r1", "deepseek_v3", "qwen3"), (think.REASONING,)),
     },
+    plug_in_keys=("sign", "markers", "stop_markers", "opening", "closing"),
 )

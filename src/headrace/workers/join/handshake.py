@@ -36,7 +36,7 @@ async def greet_server(
         ours = _greeting(tls)
         writer.write(ours)
         theirs = await reader.readexactly(_GREETING.size)
-        _check(theirs, tls, "--join-tls-ca")
+        _check(theirs, tls, "--join-ssl-ca-certs")
         if tls:
             await writer.start_tls(tls, server_hostname=host)
         worker_key, server_key = _keys(secret, ours + theirs)
@@ -56,7 +56,7 @@ async def greet_worker(
     async with _as_link_errors():
         theirs, ours = await reader.readexactly(_GREETING.size), _greeting(tls)
         writer.write(ours)
-        _check(theirs, tls, "--join-tls-cert")
+        _check(theirs, tls, "--join-ssl-certfile")
         if tls:
             await writer.start_tls(tls)
         worker_key, server_key = _keys(secret, theirs + ours)

@@ -52,7 +52,7 @@ class Tls:
 
     def __post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):
-            raise OperatorError("--join-tls-cert and --join-tls-key go together")
+            raise OperatorError("--join-ssl-certfile and --join-ssl-keyfile go together")
         self.as_client()
         self.as_server()
 
@@ -65,7 +65,9 @@ class Tls:
         try:
             return ssl.create_default_context(cafile=self.ca) if self.ca else None
         except OSError as error:
-            raise OperatorError(f"cannot use --join-tls-ca {self.ca}: {error.strerror}") from None
+            raise OperatorError(
+                f"cannot use --join-ssl-ca-certs {self.ca}: {error.strerror}"
+            ) from None
 
     def as_server(self) -> ssl.SSLContext | None:
         if self.cert is None:
@@ -75,16 +77,17 @@ class Tls:
             context.load_cert_chain(self.cert, self.key, password="")
         except OSError as error:
             raise OperatorError(
-                f"cannot use --join-tls-cert {self.cert} with its key {self.key}: {error.strerror}"
+                f"cannot use --join-ssl-certfile {self.cert} with its key {self.key}: "
+                f"{error.strerror}"
             ) from None
         return context
 
     def check_for(self, role: str) -> None:
         """With any TLS, KV blocks never travel in clear."""
         if role == "prefill" and self.ca and not self.cert:
-            raise OperatorError("with TLS, a prefill worker needs --join-tls-cert and its key")
+            raise OperatorError("with TLS, a prefill worker needs --join-ssl-certfile and its key")
         if role == "decode" and self.cert and not self.ca:
-            raise OperatorError("with TLS, a decode worker needs --join-tls-ca")
+            raise OperatorError("with TLS, a decode worker needs --join-ssl-ca-certs")
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def add_model(repository, name, config=TABLE, serving=DRIFT, source=ECHO):
 
 def flags(folder):
     return (
-        *(f"--model-repository={folder / 'models'}", f"--state-dir={folder / 'state'}"),
+        *(f"--model-repository={folder / 'models'}", f"--state-directory={folder / 'state'}"),
         *("--model-control-mode=explicit", "--load-model=*", ADMIN_FLAG),
     )
 
