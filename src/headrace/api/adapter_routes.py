@@ -12,9 +12,9 @@ from headrace.api.route import Route
 from headrace.api.services import Services
 from headrace.core import errors, json_body
 from headrace.core.errors import quoted
-from headrace.repository.adapter_loading import load_adapter
-from headrace.repository.adapter_names import AdaptedModel, adapters_of, only_adapter
 from headrace.repository.catalog import Catalog
+from headrace.repository.language.adapter_loading import load_adapter
+from headrace.repository.language.adapter_names import AdaptedModel, adapters_of, only_adapter
 
 
 class LoadAdapterBody(msgspec.Struct):

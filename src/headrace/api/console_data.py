@@ -11,11 +11,11 @@ from headrace.access.rights import Right
 from headrace.api.services import Services
 from headrace.api.v2.descriptions import Document, known_index
 from headrace.fleet.replica import Replica
-from headrace.repository.adapter_names import adapters_of
 from headrace.repository.catalog import Catalog, Entry
+from headrace.repository.language.adapter_names import adapters_of
 from headrace.repository.served import ServedModel
-from headrace.repository.served_language_model import ServedLanguageModel
-from headrace.repository.text_pipeline import why_not_text
+from headrace.repository.text_tensors.pipeline import why_not_text
+from headrace.repository.text_tensors.served_language_model import ServedLanguageModel
 
 
 def key(shown: Key) -> Document:

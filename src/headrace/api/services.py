@@ -16,7 +16,7 @@ from headrace.core.caller import ANYONE, Caller
 from headrace.core.spans import Span
 from headrace.repository.catalog import Catalog
 from headrace.repository.control import ModelControl
-from headrace.repository.language_model import LanguageModel
+from headrace.repository.language.model import LanguageModel
 from headrace.repository.served import LoadSettings
 from headrace.telemetry.custom_metrics import CustomMetrics
 from headrace.telemetry.request_spans import KEY

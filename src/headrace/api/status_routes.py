@@ -11,7 +11,7 @@ from headrace.api.cold_rules import Reader, needs
 from headrace.api.services import Services
 from headrace.repository.rollouts.report import rollout_metrics
 from headrace.repository.served import ServedModel
-from headrace.repository.served_language_model import ServedLanguageModel
+from headrace.repository.text_tensors.served_language_model import ServedLanguageModel
 from headrace.telemetry import exposition
 from headrace.telemetry.drift.metrics import drift_text
 from headrace.telemetry.host_metrics import HostMetrics

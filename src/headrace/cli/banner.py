@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from headrace.repository.catalog import Catalog
-from headrace.repository.language_model import LanguageModel
+from headrace.repository.language.model import LanguageModel
 from headrace.repository.served import ServedModel
-from headrace.repository.served_language_model import ServedLanguageModel
+from headrace.repository.text_tensors.served_language_model import ServedLanguageModel
 
 _EXAMPLE_TOKENS = 64
 _KEY_OPTION = '-H "Authorization: Bearer $HEADRACE_API_KEY"'

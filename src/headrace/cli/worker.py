@@ -75,7 +75,7 @@ def worker(
     # Imported late, so that the other commands are quick to start.
     import uvloop
 
-    from headrace.repository.joining import joined_worker
+    from headrace.repository.language.joining import joined_worker
     from headrace.workers.join.settings import Address
 
     make = partial(

@@ -9,11 +9,16 @@ from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, UnavailableError, UnknownModelError, quoted
 from headrace.core.generation import GenerateRequest, TextGenerator
 from headrace.core.inference import InferRequest
-from headrace.repository.adapter_names import AdaptedModel, adapter_names, adapters_of, only_adapter
-from headrace.repository.language_model import LanguageModel
+from headrace.repository.language.adapter_names import (
+    AdaptedModel,
+    adapter_names,
+    adapters_of,
+    only_adapter,
+)
+from headrace.repository.language.model import LanguageModel
 from headrace.repository.served import ServedModel
-from headrace.repository.served_language_model import ServedLanguageModel
-from headrace.repository.text_pipeline import TextPipeline, why_not_text
+from headrace.repository.text_tensors.pipeline import TextPipeline, why_not_text
+from headrace.repository.text_tensors.served_language_model import ServedLanguageModel
 from headrace.telemetry.metrics import ModelMetrics
 
 State = Literal["READY", "LOADING", "UNLOADING", "UNAVAILABLE"]

@@ -21,10 +21,10 @@ from headrace.core.errors import (
 )
 from headrace.core.state_folder import StateFolder, default_state_directory
 from headrace.repository.catalog import Catalog
+from headrace.repository.hub.fetching import fetch_outline
 from headrace.repository.intake import Found, Intake
 from headrace.repository.layout import Reading
 from headrace.repository.load_requests import LoadRequests
-from headrace.repository.loading import fetch_outline
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.placement.allocator import Placeable
 from headrace.repository.remote.mirror import RepeatedError

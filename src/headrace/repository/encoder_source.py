@@ -6,9 +6,9 @@ from pathlib import Path
 from headrace.core.errors import OperatorError
 from headrace.core.protos.model_config_pb2 import ModelConfig, ModelInstanceGroup
 from headrace.repository.encoder_layout import HUGGINGFACE, is_encoder
-from headrace.repository.hub_cache import SAFETENSORS, TORCH_WEIGHTS, Needs
+from headrace.repository.hub.cache import SAFETENSORS, TORCH_WEIGHTS, Needs
+from headrace.repository.hub.fetching import fetch_outline, folder_of
 from headrace.repository.layout import Source
-from headrace.repository.loading import fetch_outline, folder_of
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.source import HubModel, ModelSource
 from headrace.repository.tensor_layout import TensorSource

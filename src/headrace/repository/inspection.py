@@ -10,12 +10,12 @@ from headrace.core.errors import OperatorError
 from headrace.core.toml_file import place_of
 from headrace.repository import python_source
 from headrace.repository.config_rules import faults_of_tensor_model
+from headrace.repository.language.worker_plans import interpreter_of
 from headrace.repository.layout import Reading
 from headrace.repository.placement.planner import Model, plan
 from headrace.repository.source import ModelSource
 from headrace.repository.tensor_instances import with_defaults
 from headrace.repository.tensor_layout import TensorSource
-from headrace.repository.worker_plans import interpreter_of
 from headrace.workers.devices import gpu_count, this_machine_when_idle
 from headrace.workers.environments import find_interpreter
 from headrace_backends.contract.kinds import kind_of

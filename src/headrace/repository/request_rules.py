@@ -17,7 +17,7 @@ from headrace.core.settings_file import read_optional_json_object, read_text, re
 from headrace.repository.backend_choice import backend_of
 from headrace.repository.config_rules import leaves_folder
 from headrace.repository.encoder_layout import HUGGINGFACE
-from headrace.repository.hub_cache import INDEX_SUFFIX, shard_names
+from headrace.repository.hub.cache import INDEX_SUFFIX, shard_names
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.tensor_layout import ENVIRONMENT, MODEL_DIRECTORY
 from headrace.workers.environments import ENGINES

@@ -15,14 +15,14 @@ from headrace.repository.catalog import UNLOADED, Catalog
 from headrace.repository.cluster import Cluster
 from headrace.repository.encoder_source import settled
 from headrace.repository.ensemble_model import EnsembleModel
-from headrace.repository.language_loading import serving
+from headrace.repository.language.loading import serving
 from headrace.repository.layout import Source
 from headrace.repository.neighbours import Neighbours
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.served import LoadSettings, ServedModel
-from headrace.repository.served_language_model import ServedLanguageModel
 from headrace.repository.tensor_layout import EnsembleSource, TensorSource
 from headrace.repository.tensor_model import serving_tensors
+from headrace.repository.text_tensors.served_language_model import ServedLanguageModel
 from headrace.telemetry.metrics import ModelMetrics
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from safetensors.numpy import load_file, save_file
 
 from headrace.core.errors import OperatorError
 from headrace.fleet.guests import mismatch
-from headrace.repository.identity import FINGERPRINT_FILE, identity_of
+from headrace.repository.language.identity import FINGERPRINT_FILE, identity_of
 from tests.server.cluster.joining import fine_tuned, without_weights
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from headrace.core.errors import OperatorError
-from headrace.repository.pickles import check_weights
+from headrace.repository.language.pickles import check_weights
 from headrace.repository.source import WorkerGroup
 from tests.backends.served_models import refusal
 from tests.server.running_server import RunningServer

@@ -5,10 +5,10 @@ import re
 import pytest
 import torch
 
+from headrace.repository.language.worker_plans import worker_plans
 from headrace.repository.placement.capacity import cache_sizes
 from headrace.repository.placement.planner import Model, plan
 from headrace.repository.source import Instances, ModelSource, WorkerGroup
-from headrace.repository.worker_plans import worker_plans
 from headrace.workers.hardware import Gpu, Machine
 from headrace_engines.contract.sizing import GPU_WORKING_BYTES
 from headrace_engines.embedded import start

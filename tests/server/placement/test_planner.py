@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.core.errors import OperatorError
+from headrace.repository.language.worker_plans import worker_plans
 from headrace.repository.layout import read_model
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.placement.description import described_machine
 from headrace.repository.placement.outline import Outline, outline_of
 from headrace.repository.placement.planner import Model, plan
 from headrace.repository.source import Instances, ModelSource, WorkerGroup
-from headrace.repository.worker_plans import worker_plans
 from headrace.workers.hardware import Gpu, Link, Machine
 from tests.server.placement.shapes import LLAMA_8B, LLAMA_70B, SMALL, write_config
 from tests.tensor_models import ECHO, echo_config, write_model

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from headrace.repository.hub_download import small_files
+from headrace.repository.hub.download import small_files
 from tests.server.running_server import TINY_FLAGS, run_headrace
 from tests.tensor_models import write_model
 

@@ -11,12 +11,12 @@ from headrace.core.caller import Caller
 from headrace.core.generation import Chat, Delta, GenerateRequest, Message
 from headrace.core.inference import InferRequest, InferResponse, Tensor
 from headrace.core.protos.model_config_pb2 import ModelConfig
-from headrace.repository.chat_json import write_chat
 from headrace.repository.rollouts.comparison import Answer, difference
 from headrace.repository.rollouts.judge import Judge
 from headrace.repository.rollouts.settings import Objectives
 from headrace.repository.rollouts.shadow import Shadow
 from headrace.repository.rollouts.split import Split, thread_of
+from headrace.repository.text_tensors.chat_json import write_chat
 from headrace_backends.contract.datatypes import join_strings
 
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from headrace.api.cold_rules import Reader
 from headrace.repository.catalog import Catalog
 from headrace.repository.encoder_calls import embeds_or_ranks
-from headrace.repository.language_model import LanguageModel
+from headrace.repository.language.model import LanguageModel
 
 
 @dataclass

@@ -12,7 +12,7 @@ from headrace.api.route import Route, body_as, parsed
 from headrace.api.services import Services
 from headrace.core.errors import InvalidRequestError
 from headrace.core.generation import Prompt
-from headrace.repository.language_model import LanguageModel
+from headrace.repository.language.model import LanguageModel
 from headrace.text.codec import MOST_TOKENIZED
 from headrace.text.request_options import TokenId
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
-from headrace.repository.hub_cache import cached_snapshot
+from headrace.repository.hub.cache import cached_snapshot
 from headrace.repository.placement.footprint import Footprint, count_of, footprint_of, ranks_of
 from headrace.repository.placement.outline import Outline
 from headrace.repository.source import EMBEDDED, Instances, ModelSource, WorkerGroup

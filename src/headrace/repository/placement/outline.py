@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace.core.errors import OperatorError
 from headrace.core.settings_file import read_json_object
-from headrace.repository.hub_cache import INDEX_SUFFIX, SAFETENSORS, cached_snapshot
+from headrace.repository.hub.cache import INDEX_SUFFIX, SAFETENSORS, cached_snapshot
 from headrace.repository.source import HubModel
 from headrace_engines.contract.shards import Shape
 from headrace_engines.contract.weights import weight_bytes

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from headrace.core.errors import OperatorError
-from headrace.repository.joining import joined_worker
+from headrace.repository.language.joining import joined_worker
 from headrace.repository.placement.footprint import ranks_of
 from headrace.repository.ray.messages import Order, Setup
 from headrace.repository.source import EMBEDDED, HubModel, ModelSource, WorkerGroup

@@ -23,7 +23,7 @@ from headrace.core.tap import Watch
 from headrace.repository.rollouts.comparison import Answer, copy_of, difference, is_repeatable
 from headrace.repository.rollouts.split import Request, names_an_adapter, thread_of
 from headrace.repository.served import ServedModel
-from headrace.repository.served_language_model import ServedLanguageModel
+from headrace.repository.text_tensors.served_language_model import ServedLanguageModel
 
 log = logging.getLogger(__name__)
 

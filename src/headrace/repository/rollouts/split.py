@@ -9,7 +9,7 @@ from typing import NamedTuple
 from headrace.core.errors import InvalidRequestError
 from headrace.core.generation import Chat, GenerateRequest
 from headrace.core.inference import InferRequest
-from headrace.repository.chat_json import read_chat
+from headrace.repository.text_tensors.chat_json import read_chat
 from headrace_backends.contract.datatypes import split_strings
 
 Request = InferRequest | GenerateRequest

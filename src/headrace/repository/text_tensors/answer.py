@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Container
 
 from headrace.core.inference import InferResponse, Receiver
-from headrace.repository.live_generation import LiveGeneration
-from headrace.repository.text_tensors import Dialect, Progress, TextCall, output_tensors
+from headrace.repository.language.live_generation import LiveGeneration
+from headrace.repository.text_tensors.dialect import Dialect, Progress, TextCall, output_tensors
 
 
 async def respond(

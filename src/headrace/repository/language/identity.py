@@ -8,7 +8,7 @@ from pathlib import Path
 
 from headrace.core.errors import OperatorError
 from headrace.core.settings_file import read_json_object, read_text
-from headrace.repository.hub_cache import INDEX_SUFFIX, SAFETENSORS, TORCH_WEIGHTS, shard_names
+from headrace.repository.hub.cache import INDEX_SUFFIX, SAFETENSORS, TORCH_WEIGHTS, shard_names
 from headrace.workers.join.messages import Identity
 
 FINGERPRINT_FILE = "weights.fingerprint"

@@ -9,12 +9,12 @@ from headrace.core import errors
 from headrace.core.caller import Caller
 from headrace.core.inference import Call, InferRequest, Outcome, Receiver
 from headrace.core.protos.model_config_pb2 import DataType, ModelConfig
-from headrace.repository.language_model import LanguageModel
+from headrace.repository.language.model import LanguageModel
 from headrace.repository.source import ModelSource
-from headrace.repository.tensor_answer import respond
-from headrace.repository.tensorrt_llm_tensors import PREFIX, TensorRtLlmDialect
-from headrace.repository.text_tensors import Dialect, TextCall
-from headrace.repository.vllm_tensors import VllmDialect
+from headrace.repository.text_tensors.answer import respond
+from headrace.repository.text_tensors.dialect import Dialect, TextCall
+from headrace.repository.text_tensors.tensorrt_llm import PREFIX, TensorRtLlmDialect
+from headrace.repository.text_tensors.vllm import VllmDialect
 from headrace.telemetry.inference import InferStats, Timing
 from headrace.telemetry.model_spans import submit_in_span
 from headrace_backends.contract.datatypes import config_type_of

@@ -15,7 +15,7 @@ from huggingface_hub.errors import (
 )
 
 from headrace.core.errors import OperatorError
-from headrace.repository.hub_cache import (
+from headrace.repository.hub.cache import (
     INDEX_SUFFIX,
     MODULES,
     TORCH_WEIGHTS,

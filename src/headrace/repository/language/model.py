@@ -19,8 +19,8 @@ from headrace.core.tap import Tap
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scheduler import FleetScheduler
 from headrace.fleet.stream import TokenStream
-from headrace.repository.generation_spans import generation_span, note_answer, note_streams
-from headrace.repository.live_generation import LiveGeneration
+from headrace.repository.language.live_generation import LiveGeneration
+from headrace.repository.language.spans import generation_span, note_answer, note_streams
 from headrace.telemetry.metrics import FleetLoad, ModelMetrics, Outcome
 from headrace.text.codec import Encoded, TextCodec
 from headrace.text.grammar.threads import on_grammar_thread

@@ -23,7 +23,7 @@ async def load_first_adapters(
     """Raises OperatorError."""
     for name, location in adapters.items():
         if isinstance(location, HubModel):
-            from headrace.repository.hub_download import download_files
+            from headrace.repository.hub.download import download_files
 
             location = await asyncio.to_thread(download_files, location, CONFIG_FILE, WEIGHTS_FILE)
         try:

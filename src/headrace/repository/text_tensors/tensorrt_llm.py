@@ -6,7 +6,13 @@ from headrace.core import json_body
 from headrace.core.errors import InvalidRequestError, UnsupportedOptionError
 from headrace.core.inference import InferRequest
 from headrace.core.signature import Signature
-from headrace.repository.text_tensors import Progress, TextCall, asked_extras, input_values, specs
+from headrace.repository.text_tensors.dialect import (
+    Progress,
+    TextCall,
+    asked_extras,
+    input_values,
+    specs,
+)
 from headrace.text.request_options import RequestOptions
 from headrace.text.unsupported import refuse_unsupported
 

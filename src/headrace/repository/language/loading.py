@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
+from headrace.core.threads import on_daemon_thread
 from headrace.fleet.guests import Guests
 from headrace.fleet.joined import NO_WORKER
 from headrace.fleet.replica import Surroundings
@@ -13,11 +14,12 @@ from headrace.fleet.replicas import Replicas, Slot
 from headrace.fleet.scaler import Scaler
 from headrace.fleet.scheduler import FleetScheduler
 from headrace.fleet.settings import ROUTERS
-from headrace.repository.adapter_loading import load_first_adapters
-from headrace.repository.hub_cache import Needs
-from headrace.repository.identity import identity_of
-from headrace.repository.language_model import LanguageModel
-from headrace.repository.loading import folders_of, in_background, local_plans
+from headrace.repository.hub.cache import Needs
+from headrace.repository.hub.fetching import folders_of
+from headrace.repository.language.adapter_loading import load_first_adapters
+from headrace.repository.language.identity import identity_of
+from headrace.repository.language.model import LanguageModel
+from headrace.repository.language.worker_plans import local_plans
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.placement.needs import refuse_bounds
 from headrace.repository.ray.replica import ray_slots
@@ -65,13 +67,13 @@ async def serving(
         replicas.launch(_with_spares(source, slots), only_first=one_replica)
         guests = None
         if port is not None:
-            identity = await in_background(lambda: identity_of(checkpoint, text))
+            identity = await on_daemon_thread(lambda: identity_of(checkpoint, text))
             guests = Guests(replicas, identity, port.reconsider)
             held.enter_context(port.seating(guests))
             if ray is not None and _has_own_workers(source):
                 slots = await ray_slots(ray, source, guests, around, settings.interpreters)
                 replicas.launch(_with_spares(source, slots), only_first=one_replica)
-        codec, defaults = await in_background(lambda: _text_side(source, checkpoint, text))
+        codec, defaults = await on_daemon_thread(lambda: _text_side(source, checkpoint, text))
         await replicas.wait_until_ready()
         if guests is not None and needs_worker:
             await guests.wait_for_one()

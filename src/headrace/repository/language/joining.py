@@ -6,8 +6,9 @@ import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 
-from headrace.repository.identity import identity_of
-from headrace.repository.loading import in_background, local_plans
+from headrace.core.threads import on_daemon_thread
+from headrace.repository.language.identity import identity_of
+from headrace.repository.language.worker_plans import local_plans
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.source import ModelSource
 from headrace.workers.join.agent import Agent
@@ -38,7 +39,7 @@ async def joined_worker(
         settings = replace(settings, peer_host=servers[0].own_host())
     local = local_plans(source, progress, Allocator(), memory_share, interpreters)
     async with local as (checkpoint, text, (plan,)):
-        identity = await in_background(lambda: identity_of(checkpoint, text))
+        identity = await on_daemon_thread(lambda: identity_of(checkpoint, text))
         log.info("%s: the weights' fingerprint is %s", source.name, identity.weights)
         offer = Offer(
             placed_as or secrets.token_hex(16),

@@ -14,8 +14,14 @@ from headrace.core.generation import GenerateRequest, Prompt, TokenLogprobs
 from headrace.core.images import image_from_base64
 from headrace.core.inference import InferRequest
 from headrace.core.signature import Signature
-from headrace.repository.chat_json import read_chat
-from headrace.repository.text_tensors import Progress, TextCall, asked_extras, input_values, specs
+from headrace.repository.text_tensors.chat_json import read_chat
+from headrace.repository.text_tensors.dialect import (
+    Progress,
+    TextCall,
+    asked_extras,
+    input_values,
+    specs,
+)
 from headrace.text.request_options import RequestOptions
 from headrace.text.unsupported import refuse_unsupported
 from headrace_engines.contract.refusal import MAX_TOP_LOGPROBS

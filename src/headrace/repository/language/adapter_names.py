@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 
 from headrace.core.errors import InvalidRequestError, quoted
 from headrace.core.generation import GenerateRequest, Generation
-from headrace.repository.language_model import LanguageModel
+from headrace.repository.language.model import LanguageModel
 
 
 @dataclasses.dataclass(frozen=True)

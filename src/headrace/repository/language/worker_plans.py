@@ -1,19 +1,62 @@
-"""Turns a model's placements on this machine into all that starts its workers."""
+"""Places an LLM's workers on this machine, and makes all that starts them."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
+from headrace.repository.hub.cache import SAFETENSORS, TORCH_WEIGHTS, Needs
+from headrace.repository.hub.fetching import fetch_outline, folder_of, folders_of
+from headrace.repository.language.pickles import check_weights, may_unpickle
+from headrace.repository.placement.allocator import Allocator
 from headrace.repository.placement.footprint import CACHE_BYTES, UTILIZATION
 from headrace.repository.placement.needs import places_itself
 from headrace.repository.placement.place import Placement
-from headrace.repository.source import WorkerGroup
+from headrace.repository.source import HubModel, ModelSource, WorkerGroup
 from headrace.workers.environments import interpreter_for
 from headrace.workers.hardware import Machine
 from headrace.workers.process import WorkerPlan
 from headrace_backends.contract.checkpoints import ALLOW_PICKLE
+from headrace_engines.contract.launch import Progress
 from headrace_engines.contract.sizing import GPU_WORKING_BYTES
 
 _TENSORRT_LIMITS = {"free_gpu_memory_fraction", "max_gpu_total_bytes", "max_tokens"}
+
+
+@contextlib.asynccontextmanager
+async def local_plans(
+    source: ModelSource,
+    progress: Progress,
+    allocator: Allocator,
+    memory_share: float,
+    interpreters: Mapping[str, str],
+    one_replica: bool = False,
+) -> AsyncIterator[tuple[Path, Path, list[WorkerPlan]]]:
+    """The checkpoint, the tokenizer's folder, and plans whose GPUs are held until it is left."""
+    # What can be refused is refused before the weights are downloaded.
+    for group in source.groups:
+        if any(each.count for each in group.instances):
+            interpreter_of(group, interpreters)
+    await fetch_outline(source.location)
+    with allocator.holding(source, one_replica=one_replica) as placements:
+        with_code = any(group.options.get("trust_remote_code") is True for group in source.groups)
+        takes_pickles = all(map(may_unpickle, source.groups))
+        formats = (SAFETENSORS, TORCH_WEIGHTS) if takes_pickles else (SAFETENSORS,)
+        folders = await folders_of(source, progress, Needs(formats, with_code))
+        for group in source.groups:
+            check_weights(group, folders[0])
+        plans = worker_plans(allocator.look(), placements, *folders, memory_share, interpreters)
+        for index, (plan, each) in enumerate(zip(plans, placements, strict=True)):
+            if each.need.group and (draft := each.need.group.draft):
+                plans[index] = await _with_draft(plan, draft, progress)
+        yield *folders, plans
+
+
+async def _with_draft(plan: WorkerPlan, draft: Path | HubModel, progress: Progress) -> WorkerPlan:
+    folder = await folder_of(draft, progress, Needs((SAFETENSORS,)))
+    config = cast("dict[str, object]", plan.options["speculative_config"]) | {"model": str(folder)}
+    return replace(plan, options={**plan.options, "speculative_config": config})
 
 
 def interpreter_of(group: WorkerGroup, interpreters: Mapping[str, str]) -> str:

@@ -25,8 +25,8 @@ from headrace.core.generation import (
 from headrace.core.inference import InferRequest, InferResponse, Tensor
 from headrace.core.responses import Inbox
 from headrace.core.signature import Signature, TensorSpec
-from headrace.repository.chat_json import beyond_json, write_chat
-from headrace.repository.generation_spans import generation_span, note_answer
+from headrace.repository.language.spans import generation_span, note_answer
+from headrace.repository.text_tensors.chat_json import beyond_json, write_chat
 from headrace.text.format_options import as_structured_outputs
 from headrace_backends.contract.datatypes import STRUCT_CODES, join_strings, split_strings
 

@@ -1,0 +1,1 @@
+"""Models by their name on the Hugging Face Hub."""
