@@ -1,5 +1,6 @@
 """Binds waiting streams to workers, as late as it can: when a worker has room for them."""
 
+from bisect import bisect_left, insort
 from collections.abc import Callable
 
 from headrace.fleet.queue import FairQueue
@@ -22,7 +23,7 @@ class Dispatcher:
         self.queue = FairQueue()
         self.interrupted: list[TokenStream] = []
         """Those whose worker was lost, or whose prompt a prefill worker has done. They were
-        admitted once, so they go before the queue."""
+        admitted once, so they go before the queue. Sorted by `_turn`."""
         self.workers: list[Worker] = []
         """Those that answer."""
         self.prefillers: list[Worker] = []
@@ -46,19 +47,30 @@ class Dispatcher:
         """Streams have come that the last round did not see."""
         self._is_stale = True
 
+    def interrupt(self, stream: TokenStream) -> None:
+        insort(self.interrupted, stream, key=_turn)
+
+    def discard(self, stream: TokenStream) -> None:
+        """From wherever it waits here, if it does."""
+        place = bisect_left(self.interrupted, _turn(stream), key=_turn)
+        if self.interrupted[place : place + 1] == [stream]:
+            del self.interrupted[place]
+        else:
+            self.queue.discard(stream)
+
     def dispatch(self) -> None:
         self._awaited.clear()
         self._any_will_do = self._is_stale = False
         # A worker that a stream waits for is closed to those behind it, so that it cannot starve.
         offered = [worker for worker in self.workers if not worker.draining]
-        if self.interrupted:
-            # Suspects first, since they need a worker on which nothing else is in doubt.
-            self.interrupted.sort(key=lambda stream: (-stream.losses, stream.rank))
-            self.interrupted = [s for s in self.interrupted if not self._resume(s, offered)]
+        place = 0
+        while place < len(self.interrupted) and _any_is_open(offered):
+            if self._resume(self.interrupted[place], offered):
+                del self.interrupted[place]
+            else:
+                place += 1
         passed_over: list[TokenStream] = []
-        while self.queue and len(passed_over) < _MOST_PASSED_OVER:
-            if not any(worker.is_open for worker in offered):
-                break
+        while self.queue and len(passed_over) < _MOST_PASSED_OVER and _any_is_open(offered):
             stream = self.queue.pop()
             if self._place(stream, self._able(offered, stream), offered):
                 self._on_first_bind(stream)
@@ -150,3 +162,12 @@ class Dispatcher:
         stream.awaited, stream.was_bound = None, True
         choice.worker.take(stream, submit, choice.cached_tokens)
         self.router.stream_bound(choice.worker, stream)
+
+
+def _turn(stream: TokenStream) -> tuple[int, tuple[int, int]]:
+    """Suspects first, since they need a worker on which nothing else is in doubt."""
+    return -stream.losses, stream.rank
+
+
+def _any_is_open(workers: list[Worker]) -> bool:
+    return any(worker.is_open for worker in workers)

@@ -175,7 +175,7 @@ class FleetScheduler:
             worker.drop(stream)
             stream.note_loss()
             stream.handover = None
-            self._dispatcher.interrupted.append(stream)
+            self._dispatcher.interrupt(stream)
             self._metrics.streams_moved += 1
             self._metrics.split_fallbacks += worker.is_prefiller
         self._end_unsupported()
@@ -277,7 +277,7 @@ class FleetScheduler:
         self._metrics.split_fallbacks += not is_done
         self._router.stream_left(worker, stream, computed=is_done)
         worker.drop(stream)
-        self._dispatcher.interrupted.append(stream)
+        self._dispatcher.interrupt(stream)
         self._dispatcher.reconsider()
 
     def _peers_of(self, worker: Worker) -> list[Worker]:
@@ -311,10 +311,8 @@ class FleetScheduler:
         if worker := stream.worker:
             self._router.stream_left(worker, stream, computed=stream.id not in worker.prefills)
             worker.drop(stream)
-        elif stream in self._dispatcher.interrupted:
-            self._dispatcher.interrupted.remove(stream)
         else:
-            self._queue.discard(stream)
+            self._dispatcher.discard(stream)
             self._followers.discard(stream)
         self._queue.leave(stream)
         stream.end(ending)
