@@ -1,5 +1,6 @@
 """Logits processors. They depend on the tokens alone, so a resumed stream is the same."""
 
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,28 +14,46 @@ Processor = Callable[[Edits, list[int]], None]
 """Adds to the edits of the next row, given the prompt and all that has been generated."""
 
 
-@dataclass(frozen=True)
+class _Tally:
+    """Of a stream's tokens from a position on. A stream only grows, so each token is read once."""
+
+    def __init__(self, start: int) -> None:
+        self.token_ids, self.counts = array("q"), array("q")
+        self._places: dict[int, int] = {}
+        self._read = start
+
+    def catch_up(self, tokens: list[int]) -> None:
+        for token in tokens[self._read :]:
+            place = self._places.setdefault(token, len(self.counts))
+            if place == len(self.counts):
+                self.token_ids.append(token)
+                self.counts.append(0)
+            self.counts[place] += 1
+        self._read = len(tokens)
+
+
 class RepetitionPenalty:
     """Scales the logits of all tokens seen so far, in the prompt too."""
 
-    penalty: float
+    def __init__(self, penalty: float) -> None:
+        self._penalty, self._seen = penalty, _Tally(0)
 
     def __call__(self, edits: Edits, tokens: list[int]) -> None:
-        edits.scaled = np.fromiter(set(tokens), np.int64), self.penalty
+        self._seen.catch_up(tokens)
+        edits.scaled = np.array(self._seen.token_ids, np.int64), self._penalty
 
 
-@dataclass(frozen=True)
 class OccurrencePenalty:
     """OpenAI's presence and frequency penalties, which count generated tokens only."""
 
-    presence: float
-    frequency: float
-    prompt_length: int
+    def __init__(self, presence: float, frequency: float, prompt_length: int) -> None:
+        self._presence, self._frequency, self._seen = presence, frequency, _Tally(prompt_length)
 
     def __call__(self, edits: Edits, tokens: list[int]) -> None:
-        if generated := tokens[self.prompt_length :]:
-            seen, counts = np.unique(generated, return_counts=True)
-            _add(edits, seen, -(self.presence + self.frequency * counts).astype(np.float32))
+        self._seen.catch_up(tokens)
+        if self._seen.counts:
+            penalties = self._presence + self._frequency * np.array(self._seen.counts)
+            _add(edits, np.array(self._seen.token_ids, np.int64), -penalties.astype(np.float32))
 
 
 @dataclass(frozen=True)

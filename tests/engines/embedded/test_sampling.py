@@ -106,6 +106,30 @@ def test_presence_and_frequency_count_generated_tokens_only():
     np.testing.assert_allclose(change[:5], [0, 0, -0.75, -1, 0], atol=1e-6)
 
 
+def test_penalties_read_each_token_once_and_equal_those_of_a_resumed_stream():
+    class Watched(list):
+        reads = 0
+
+        def __iter__(self):
+            return iter(self[:])
+
+        def __getitem__(self, places):
+            self.reads += len(part := super().__getitem__(places))
+            return part
+
+    options = {"repetition_penalty": 1.3, "presence_penalty": 0.5, "frequency_penalty": 0.25}
+    processors, tokens = processors_for(pb.Sampling(**options), 2), Watched([1, 2])
+    generated = [number * number % 17 for number in range(100)]
+    for token in generated:
+        tokens.append(token)
+        edits = Edits()
+        for process in processors:
+            process(edits, tokens)
+    edit(logits := LOGITS.copy(), edits)
+    np.testing.assert_array_equal(logits, processed([1, 2], generated, **options))
+    assert tokens.reads <= len(processors) * len(tokens)
+
+
 def test_stop_tokens_are_banned_until_min_tokens():
     assert processed([1], [2], min_tokens=2, stop_token_ids=[9])[9] == -np.inf
     assert processed([1], [2, 2], min_tokens=2, stop_token_ids=[9])[9] == LOGITS[9]
