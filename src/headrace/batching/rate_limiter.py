@@ -55,22 +55,26 @@ class RateLimiter:
 
     def leave(self, claim: "Claim") -> None:
         if self._waiting.pop(claim, None) is not None:
-            self._wake_all()
+            self._wake_the_first()
 
     def release(self, claim: "Claim") -> None:
         if claim in self._holders:
             self._holders.remove(claim)
             self._held.subtract(claim.needs)
-            self._wake_all()
+            self._wake_the_first()
 
     def close(self, claim: "Claim") -> None:
         self._claims.remove(claim)
         self.leave(claim)
         self.release(claim)
 
-    def _wake_all(self) -> None:
-        for wake in self._waiting.values():
-            wake()
+    def _wake_the_first(self) -> None:
+        """Any with a rival ahead of it would only be told to go on waiting."""
+        asked_for: set[Resource] = set()
+        for claim in sorted(self._waiting, key=lambda each: each.due):
+            if asked_for.isdisjoint(claim.needs):
+                self._waiting[claim]()
+            asked_for.update(claim.needs)
 
     def _capacity(self, resource: Resource) -> int:
         return self._limit(resource, max(each.needs.get(resource, 0) for each in self._claims))

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from heapq import heappop, heappush
 from time import monotonic_ns
 
 from headrace.batching.call import Instance, TensorCall
@@ -43,6 +44,7 @@ class Sequence:
 
     state: dict[str, Tensor] = field(default_factory=dict)
     lane: "Lane | None" = None
+    slot: int = 0
     call: Call | None = None
     idle_timer: asyncio.Handle | None = None
 
@@ -72,6 +74,8 @@ class Lane(BatchScheduler):
         count = batching.oldest.max_candidate_sequences or rows or 1
         self.slots: dict[int, Sequence] = {}
         self.free_slots = count
+        self._gaps: list[int] = []
+        """A heap of the slots that were used and are free again."""
         self._inputs = inputs
         self._on_outcome, self._on_instance = on_outcome, on_instance
         self._enough_rows = batching.direct.minimum_slot_utilization * count
@@ -96,12 +100,14 @@ class Lane(BatchScheduler):
         self._on_instance(self, reason)
 
     def seat(self, sequence: Sequence) -> None:
-        self.slots[next(n for n in range(len(self.slots) + 1) if n not in self.slots)] = sequence
+        sequence.slot = heappop(self._gaps) if self._gaps else len(self.slots)
+        self.slots[sequence.slot] = sequence
         self.free_slots -= 1
         sequence.lane = self
 
     def unseat(self, sequence: Sequence) -> None:
-        del self.slots[next(n for n, each in self.slots.items() if each is sequence)]
+        del self.slots[sequence.slot]
+        heappush(self._gaps, sequence.slot)
         self.free_slots += 1
         sequence.lane = None
         # Without its row, the others of its batch would move to other slots.

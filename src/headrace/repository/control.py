@@ -244,7 +244,7 @@ class ModelControl:
             await asyncio.sleep(_SETTLE_S)
             if not folders:
                 # A folder may be missing for a moment, while another is moved into its place.
-                if name not in await asyncio.to_thread(self.store.scan):
+                if not await asyncio.to_thread(self.store.folders_of, name):
                     await self._unload(name)
             elif stamp == await asyncio.to_thread(self.store.stamp, folders):
                 await self._load(name, None, None)
@@ -283,7 +283,7 @@ class ModelControl:
             upload = await asyncio.to_thread(Upload, name, files) if files else None
             if upload is not None:
                 folders = [upload.folder]
-            elif not (folders := (await asyncio.to_thread(self.store.scan)).get(name, [])):
+            elif not (folders := await asyncio.to_thread(self.store.folders_of, name)):
                 raise UnknownModelError(f"No repository has a model {quoted(name)}.")
             choose = partial(self.rollouts.choose, name, command)
             async with upload.used() if upload else self.store.fetched(folders, override, choose):

@@ -70,13 +70,17 @@ class Reading:
         return unused
 
 
-def model_folders(repository: Path, on_stray: Callable[[Path], object] = id) -> list[Path]:
+def model_folders(
+    repository: Path, on_stray: Callable[[Path], object] = id, only: str | None = None
+) -> list[Path]:
     try:
-        entries = sorted(repository.iterdir())
+        names = os.listdir(repository)  # noqa: PTH208 (a Path for each costs far more than this)
     except OSError as error:
         raise OperatorError(f"cannot read the repository {repository}: {error.strerror}") from None
     models = []
-    for entry in entries:
+    if only is not None:
+        names = [only] if only in names else []
+    for entry in (repository / name for name in sorted(names)):
         if not entry.name.startswith(".") and os.path.isdir(entry):  # noqa: PTH112 (never raises)
             if _is_model(entry):
                 models.append(entry)

@@ -56,7 +56,7 @@ class Store:
 
     async def look_for(self, name: str, *, is_serving: bool) -> None:
         """Before a load that was asked for. The cache will do, but not to renew what serves."""
-        folders = (await asyncio.to_thread(self.scan)).get(name) if self._mirrors else None
+        folders = await asyncio.to_thread(self.folders_of, name) if self._mirrors else None
         if not folders:
             await self.look("news")
         elif mirror := self._mirror_of(folders):
@@ -75,6 +75,12 @@ class Store:
                 "file such as model.onnx, model.py or model.json, where VERSION is a number"
             )
         return found
+
+    def folders_of(self, name: str) -> list[Path]:
+        """As `scan` has them, with no look into any other model's."""
+        local = (model_folders(each, self._note_stray, name) for each in self._repositories)
+        found = (*local, *(each.folders() for each in self._mirrors))
+        return [folder for folders in found for folder in folders if folder.name == name]
 
     def fetched(
         self,

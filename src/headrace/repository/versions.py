@@ -72,6 +72,7 @@ class Versions:
         )
         self._running: set[Running] = set()
         self._retiring: set[asyncio.Task[None]] = set()
+        self._collection: asyncio.TimerHandle | None = None
 
     @property
     def cluster(self) -> Cluster:
@@ -164,4 +165,7 @@ class Versions:
             log.info("%s: version %d is unloaded", model.name, model.version)
         self.forget_if_gone(model.name)
         # Its parts refer to each other, so a tokenizer would stay until the next full collection.
-        asyncio.get_running_loop().call_later(_COLLECT_AFTER_S, gc.collect)
+        # One serves all the versions that leave together.
+        if self._collection is not None:
+            self._collection.cancel()
+        self._collection = asyncio.get_running_loop().call_later(_COLLECT_AFTER_S, gc.collect)

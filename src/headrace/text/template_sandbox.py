@@ -41,6 +41,15 @@ class _Budget(threading.local):
 _budget = _Budget()
 
 
+class _Joined(list[Any]):
+    """It knows its size, so a list that is made longer at each message is not measured anew."""
+
+    def __init__(self, left: list[Any], right: list[Any]) -> None:
+        self._size = _size(left) + _size(right)
+        _check(self._size)
+        super().__init__(left + right)
+
+
 class BoundedEnvironment(ImmutableSandboxedEnvironment):
     # Those that are intercepted are also not worked out while the template is compiled.
     intercepted_binops = frozenset(("+", "*", "**", "%"))
@@ -53,6 +62,8 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         return self.from_string(_Metering().visit(self.parse(source)).set_environment(self))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator == "+" and isinstance(left, list) and isinstance(right, list):
+            return _Joined(left, right)
         if operator == "+":
             return _measured(context, left + right)
         if operator == "%":
@@ -158,6 +169,8 @@ def _size(value: object) -> int:
         return len(value)
     if isinstance(value, list | tuple | dict):
         _step()
+        if isinstance(value, _Joined):
+            return value._size
         return sum(
             _ITEM + _size(each) for each in (value.values() if isinstance(value, dict) else value)
         )
