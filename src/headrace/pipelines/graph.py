@@ -1,15 +1,13 @@
 """An ensemble's steps, and what can be wrong with the way they are joined."""
 
 import graphlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from headrace.core.config_fields import Faults, Field
 from headrace.core.errors import quoted
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.signature import Shape, Signature, TensorSpec
-
-Field = tuple[str | int, ...]
-Faults = Iterator[tuple[Field, str]]
 
 _BLOCK = ("ensemble_scheduling", 0)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
+from headrace.core.config_fields import Faults, Field
 from headrace.core.errors import quoted
 from headrace.core.protos.model_config_pb2 import (
     TYPE_INVALID,
@@ -14,11 +15,8 @@ from headrace.core.protos.model_config_pb2 import (
 )
 from headrace.core.signature import can_reshape
 from headrace.pipelines.graph import faults_of_graph
-from headrace.repository.model_config import Field
 from headrace.repository.sequence_rules import faults_of_sequences
 from headrace.repository.source import MAX_REPLICAS
-
-Faults = Iterator[tuple[Field, str]]
 
 
 def faults_of_any_model(config: ModelConfig, name: str) -> Faults:

@@ -10,12 +10,10 @@ from typing import Self
 
 from google.protobuf import descriptor_pool, text_format
 
+from headrace.core.config_fields import Field
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.settings_file import read_text
-
-Field = tuple[str | int, ...]
-"""The way to a field. A block's name is followed by its number: ("input", 1, "dims")."""
 
 _TOKEN = re.compile(r"""\#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\w.+-]+|\S""")
 

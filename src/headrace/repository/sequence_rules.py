@@ -1,8 +1,7 @@
 """What can be wrong with sequence_batching."""
 
-from collections.abc import Iterator
-
 from headrace.batching.sequence_inputs import ID_TYPES, Control, values_of
+from headrace.core.config_fields import Faults
 from headrace.core.protos.model_config_pb2 import (
     TYPE_INVALID,
     DataType,
@@ -10,12 +9,11 @@ from headrace.core.protos.model_config_pb2 import (
     ModelSequenceBatching,
 )
 from headrace.core.signature import datatype_of
-from headrace.repository.model_config import Field
 
 _BLOCK = ("sequence_batching", 0)
 
 
-def faults_of_sequences(config: ModelConfig) -> Iterator[tuple[Field, str]]:
+def faults_of_sequences(config: ModelConfig) -> Faults:
     batching = config.sequence_batching
     if batching.iterative_sequence:
         yield (
