@@ -27,9 +27,12 @@ class _Echo:
         self.answered: list[tuple[bytes, bytes]] = []
 
     def shortcut_for(self, request: HttpRequest, port: int) -> Shortcut | None:
-        return self._at_once if request.target == b"/quick" else None
+        return self if request.target == b"/quick" else None
 
-    def _at_once(self, request: HttpRequest) -> None:
+    def takes_another(self) -> bool:
+        return True
+
+    def answer(self, request: HttpRequest) -> None:
         self.answered.append((request.method, b"".join(request.parts)))
         request.respond(200, b"", request.parts)
 

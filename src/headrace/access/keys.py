@@ -61,6 +61,8 @@ class Keys:
                 others = self._of_flags.get(digest, self.keyless).rights
                 self._of_flags[digest] = Key(own | others, Caller(flag))
         self._by_digest = self._of_flags
+        self.in_force = {self.keyless, *self._of_flags.values()}
+        """A connection may go on with the key that it has shown, for as long as that is here."""
         self._stamp = self._stamp_now()
         if file is not None:
             self._take(read_keys(file))
@@ -121,6 +123,7 @@ class Keys:
             entry.sha256: _key(name, entry, before.get(name, self.keyless))
             for name, entry in entries.items()
         }
+        self.in_force = {self.keyless, *self._by_digest.values()}
 
 
 def _key(name: str, entry: KeyEntry, before: Key) -> Key:

@@ -19,7 +19,7 @@ from headrace.api.services import Services
 from headrace.api.status_routes import metrics_routes
 from headrace.api.v2 import errors as v2_errors
 from headrace.api.v2 import http_routes as v2_routes
-from headrace.api.v2.http_infer import infer_at_once
+from headrace.api.v2.http_infer import InferShortcut
 from headrace.api.watching import end_exchange, logged
 from headrace.core.errors import RequestError, WrongMethodError
 from headrace.core.spans import CANCELLED, kind_of
@@ -73,7 +73,7 @@ class Application:
             return None
         if services.tracer.is_on and services.tracer.watches(headers.get):
             return None
-        return partial(infer_at_once, services, self._resume, *parts)
+        return InferShortcut(services, self._resume, headers, *parts)
 
     def _resume(self, request: HttpRequest, rest: _Answer | None) -> None:
         """Takes over from a shortcut. None starts again."""

@@ -12,6 +12,9 @@ from headrace.api.http.request import Headers, Receive, Scope, Send
 from headrace.core.errors import BodyTooLargeError
 from headrace.core.spans import Span
 
+INLINE_BYTES = 1 << 17
+"""Text of this size is read or written in about a millisecond. More must not hold up the loop."""
+
 
 class HangUpError(Exception):
     """The client has gone, so there is nobody to answer."""

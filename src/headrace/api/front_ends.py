@@ -93,7 +93,6 @@ def _grpc_port(
     listener: socket.socket, methods: GrpcMethods, settings: ApiSettings, origins: Origins
 ) -> Port:
     tls = settings.grpc.tls or settings.tls
-    on_call = methods.on_call if tls is None else partial(check_page, methods.on_call, origins)
     usual = replace(
         settings.grpc,
         max_inflated_bytes=max(settings.grpc.max_inflated_bytes, settings.max_body_bytes),
@@ -101,6 +100,9 @@ def _grpc_port(
     brief = replace(usual, max_age_s=_TURNED_AWAY_S, max_age_grace_s=_TURNED_AWAY_S)
 
     def connect(on_change: OnChange, cause: str | None) -> GrpcConnection:
+        on_call = methods.for_connection()
+        if tls is not None:
+            on_call = partial(check_page, on_call, origins)
         if cause is None:
             return GrpcConnection(on_call, usual, on_change)
         return GrpcConnection(partial(health_only, on_call, cause), brief, on_change)

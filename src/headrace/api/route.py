@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from headrace.access.rights import RUN, Rule
-from headrace.api.exchange import Exchange
+from headrace.api.exchange import INLINE_BYTES, Exchange
 from headrace.api.openai.errors import OPENAI_ERRORS, ErrorShape
 from headrace.api.services import Services
 from headrace.core import json_body
@@ -16,9 +16,6 @@ from headrace.text.unsupported import refuse_unsupported, unsupported
 
 _T = TypeVar("_T")
 _Body = TypeVar("_Body", bound=msgspec.Struct)
-
-# A body of this size parses in about a millisecond. A larger one must not hold up the streams.
-_INLINE_BODY_BYTES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Route:
 
 
 async def parsed(parse: Callable[[bytes], _T], body: bytes) -> _T:
-    return parse(body) if len(body) <= _INLINE_BODY_BYTES else await asyncio.to_thread(parse, body)
+    return parse(body) if len(body) <= INLINE_BYTES else await asyncio.to_thread(parse, body)
 
 
 def body_as(

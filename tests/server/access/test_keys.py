@@ -117,6 +117,28 @@ def test_a_revoked_key_stops_on_open_connections_and_streams(keyed):
         assert "UNAUTHENTICATED" in receive()[1].status()
 
 
+@pytest.mark.parametrize("module", [tritonclient.http, tritonclient.grpc])
+def test_requests_that_repeat_the_last_are_held_to_their_key(keyed, module):
+    name = f"repeater-{module.__name__}"
+    key, limited = keyed.add_key(name), keyed.add_key(requests_per_minute=6)
+    address = keyed.url.removeprefix("http://") if module is tritonclient.http else None
+    with module.InferenceServerClient(address or keyed.grpc_address) as client:
+
+        def infer(headers):
+            return client.infer("echo", floats(module, 3), headers=dict(headers))
+
+        for _ in range(6):
+            infer(limited)
+        with pytest.raises(InferenceServerException, match="limit of 6 requests"):
+            infer(limited)
+        for _ in range(6):
+            infer(key)
+        key_file.remove_key(keyed.key_file, name)
+        eventually(lambda: not keyed.knows(key))
+        with pytest.raises(InferenceServerException, match="key is not correct"):
+            infer(key)
+
+
 def test_a_mistake_in_the_file_names_its_line_and_changes_nothing(keyed):
     key, sound = keyed.add_key(), keyed.key_file.read_text()
     try:

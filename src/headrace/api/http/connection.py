@@ -3,8 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 import httptools
 
@@ -15,13 +14,28 @@ from headrace.api.port import OnChange
 _MAX_HEAD_BYTES = 1 << 20
 _MAX_UNREAD_BYTES = 1 << 20
 _MAX_HEADERS = 1000
+_MAX_KEPT_HEAD_BYTES = 4096
 _TOO_LARGE = f"The request's head has more than {_MAX_HEAD_BYTES} bytes, or {_MAX_HEADERS} lines."
 _TOO_SLOW = (
     f"The request came too slowly: its head has {patience.SILENCE_S:.0f} s, and its body may fall "
     f"that far behind {patience.SLOWEST_BYTES_PER_S} bytes a second."
 )
 
-Shortcut = Callable[[HttpRequest], None]
+
+class Shortcut(Protocol):
+    def answer(self, request: HttpRequest) -> None: ...
+
+    def takes_another(self) -> bool:
+        """For the connection's next request, which has the very same head."""
+
+
+class _Last(NamedTuple):
+    """A request that came by itself, in one piece, and took a shortcut."""
+
+    head: bytes
+    size: int
+    shortcut: Shortcut
+    fields: tuple[bytes, bytes, list[tuple[bytes, bytes]], dict[bytes, bytes]]
 
 
 class Application(Protocol):
@@ -50,6 +64,10 @@ class Connection(asyncio.Protocol):
         self._requests: deque[HttpRequest] = deque()
         """Unanswered. Only the first has been started."""
         self._shortcut: Shortcut | None = None
+        self._last: _Last | None = None
+        self._is_between_requests = True
+        self._fresh = b""
+        """What is being parsed, if no request had begun before it."""
         self._is_leaving = self._is_paused = False
         self._idle_since = time.monotonic()
 
@@ -62,7 +80,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._timer.cancel()
-        self._parser = self._arriving = None
+        self._parser = self._arriving = self._last = None
         requests, self._requests = self._requests, deque()
         for request in requests:
             request.hang_up()
@@ -79,8 +97,22 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
             return
+        if (last := self._last) is not None:
+            head, size, shortcut, fields = last
+            is_alike = len(data) == size and data.startswith(head) and not self._requests
+            if is_alike and self.writable.is_set() and shortcut.takes_another():
+                request = HttpRequest(self, *fields)
+                request.parts, request.is_whole = [data[len(head) :]], True
+                self._requests.append(request)
+                shortcut.answer(request)
+                return
+            self._last = None
+        self._parse(data)
+
+    def _parse(self, data: bytes) -> None:
         self._head_bytes += len(data)
         earlier = self._arriving
+        self._fresh = data if self._is_between_requests else b""
         unparsed: bytes | memoryview = data
         while self._parser is not None:
             try:
@@ -93,6 +125,7 @@ class Connection(asyncio.Protocol):
                 raise
             except httptools.HttpParserError as error:
                 self._refuse(400, f"The request is not valid HTTP/1.1: {error}.")
+        self._fresh = b""
         if self._head_bytes and (
             self._head_bytes > _MAX_HEAD_BYTES or len(self._headers) > _MAX_HEADERS
         ):
@@ -116,6 +149,9 @@ class Connection(asyncio.Protocol):
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    def on_message_begin(self) -> None:
+        self._is_between_requests = False
+
     def on_url(self, part: bytes) -> None:
         if self._arriving is None:
             self._target += part
@@ -131,7 +167,7 @@ class Connection(asyncio.Protocol):
             self._refuse(431, _TOO_LARGE)
             return
         self._arriving = request = HttpRequest(
-            self, parser.get_method(), self._target, self._headers
+            self, parser.get_method(), self._target, self._headers, dict(reversed(self._headers))
         )
         self._target, self._headers, self._head_bytes = b"", [], 0
         request.is_http_10 = parser.get_http_version() == "1.0"
@@ -158,9 +194,13 @@ class Connection(asyncio.Protocol):
             return
         request, self._arriving, self._head_bytes = self._arriving, None, 0
         assert request is not None
-        request.is_whole = True
+        request.is_whole = self._is_between_requests = True
         shortcut, self._shortcut = self._shortcut, None
-        request.notify() if shortcut is None else shortcut(request)
+        if shortcut is None:
+            request.notify()
+        else:
+            self._remember(request, shortcut)
+            shortcut.answer(request)
 
     def on_taken(self) -> None:
         if self._is_paused and len(self._requests) <= 1 and not self.transport.is_closing():
@@ -175,7 +215,8 @@ class Connection(asyncio.Protocol):
             return
         if self._requests:
             self._requests[0].run(self._application)
-        self.on_taken()
+        if self._is_paused:
+            self.on_taken()
 
     def _start(self, request: HttpRequest) -> None:
         # A client that reads nothing must not have responses pile up.
@@ -183,6 +224,14 @@ class Connection(asyncio.Protocol):
             self._shortcut = self._application.shortcut_for(request, self._port)
         if self._shortcut is None:
             request.run(self._application)
+
+    def _remember(self, request: HttpRequest, shortcut: Shortcut) -> None:
+        """If the first blank line and the body account for every byte, those are this request."""
+        data = self._fresh
+        end = data.find(b"\r\n\r\n", 0, _MAX_KEPT_HEAD_BYTES) + 4
+        if end > 4 and request.keeps_alive and end + sum(map(len, request.parts)) == len(data):
+            fields = request.method, request.target, request.header_list, request.headers
+            self._last = _Last(data[:end], len(data), shortcut, fields)
 
     def _pass_over_upgrade(self) -> None:
         """Java's client offers h2c with every request. The parser stops at such a request's head,
@@ -194,7 +243,7 @@ class Connection(asyncio.Protocol):
         names = (b"content-length", b"transfer-encoding")
         lines = [b"%b: %b\r\n" % each for each in request.header_list if each[0] in names]
         self._parser = httptools.HttpRequestParser(self)
-        self.data_received(b"".join([b"POST / HTTP/1.1\r\n", *lines, b"\r\n"]))
+        self._parse(b"".join([b"POST / HTTP/1.1\r\n", *lines, b"\r\n"]))
 
     def _pause(self) -> None:
         if not self._is_paused and not self.transport.is_closing():
@@ -208,7 +257,7 @@ class Connection(asyncio.Protocol):
             return
         if self._requests:
             self._requests.pop().hang_up()
-        self._requests.append(refusal := HttpRequest(self, b"", b"", []))
+        self._requests.append(refusal := HttpRequest(self, b"", b"", [], {}))
         refusal.keeps_alive = False
         refusal.respond(status, b"content-type: text/plain\r\n", [reason.encode()])
 

@@ -20,6 +20,8 @@ Headers = Iterable[tuple[bytes, bytes]]
 _PHRASES = {status.value: status.phrase.encode() for status in http.HTTPStatus}
 _STATUS_LINES = {n: b"HTTP/1.1 %d %s\r\n" % (n, _PHRASES.get(n, b"")) for n in range(100, 600)}
 _CLOSE = b"connection: close\r\n"
+# Up to here a copy costs less than a write of several parts.
+_JOINED_BYTES = 1 << 14
 
 
 class Owner(Protocol):
@@ -42,10 +44,15 @@ class HttpRequest:
     )
 
     def __init__(
-        self, owner: Owner, method: bytes, target: bytes, headers: list[tuple[bytes, bytes]]
+        self,
+        owner: Owner,
+        method: bytes,
+        target: bytes,
+        header_list: list[tuple[bytes, bytes]],
+        headers: dict[bytes, bytes],
     ) -> None:
-        self.method, self.target, self.header_list = method, target, headers
-        self.headers = dict(reversed(headers))
+        self.method, self.target = method, target
+        self.header_list, self.headers = header_list, headers
         self.parts: list[bytes] = []
         self.unread_bytes = 0
         self.is_whole = self.has_ended = self.is_http_10 = False
@@ -59,10 +66,15 @@ class HttpRequest:
     def respond(self, status: int, header_lines: bytes, body: Sequence[Buffer]) -> None:
         """The whole response. Each line ends in CRLF."""
         if not self.has_ended:
-            length = b"content-length: %d\r\n\r\n" % sum(map(len, body))
-            head = _STATUS_LINES[status] + header_lines + _CLOSE * (not self.keeps_alive) + length
-            if not self._owner.transport.is_closing():
-                self._owner.transport.writelines([head, *body])
+            size, transport = sum(map(len, body)), self._owner.transport
+            lines = header_lines if self.keeps_alive else header_lines + _CLOSE
+            parts = [_STATUS_LINES[status], lines, b"content-length: %d\r\n\r\n" % size, *body]
+            if transport.is_closing():
+                pass
+            elif size <= _JOINED_BYTES:
+                transport.write(b"".join(parts))
+            else:
+                transport.writelines(parts)
             self._end()
 
     def run(self, application: Asgi) -> None:

@@ -10,11 +10,13 @@ from headrace.api.gate import Gate
 from headrace.api.grpc.call import GrpcCall
 from headrace.api.services import Services
 from headrace.api.v2 import grpc_calls, grpc_messages, inference
-from headrace.api.v2.grpc_messages import Asked
+from headrace.api.v2.inference import Asked
+from headrace.api.v2.precedent import Precedent
 from headrace.api.v2.raw_contents import INFER_RESPONSE_TAG, field_head
 from headrace.api.watching import watch_message
 from headrace.core.errors import CancelledRequestError, RequestError, UnavailableError
-from headrace.core.inference import Buffer, Call, InferResponse, Outcome
+from headrace.core.http2 import Headers
+from headrace.core.inference import Buffer, Call, InferResponse, Outcome, Parameters
 from headrace.core.protos.inference_pb2 import (
     ModelInferRequest,
     ModelStreamInferResponse,
@@ -29,44 +31,116 @@ _MAX_OPEN_REQUESTS = 1024
 _MAX_OPEN_BYTES = 256 << 20
 
 
-def infer(services: Services, call: GrpcCall, data: Buffer | None) -> None:
-    """The usual request goes to its model and back with no task."""
-    try:
-        if data is not None and (parsed := grpc_messages.parse_if_quick(data)):
+class InferShortcut:
+    """The usual ModelInfer goes to its model and back with no task.
+
+    It serves the calls of one connection, for as long as they have the same headers.
+    """
+
+    def __init__(self, services: Services, headers: Headers) -> None:
+        self._services, self._headers = services, headers
+        self._size = 0
+        """Of the last message that was parsed."""
+        self._precedent: Precedent | None = None
+        self._model = self._version = ""
+        """Those that the precedent names."""
+
+    def takes(self, call: GrpcCall) -> bool:
+        """As the gate would, which is left to refuse and to trace."""
+        services = self._services
+        if call.headers is not self._headers or services.tracer.is_on:
+            return False
+        if services.key not in services.settings.keys.in_force:
+            return False
+        try:
+            services.key.count_request()
+        except RequestError:
+            return False
+        call.on_message = self.answer
+        return True
+
+    def answer(self, call: GrpcCall, data: Buffer | None) -> None:
+        services, precedent = self._services, self._precedent
+        try:
+            if data is None:
+                grpc_calls.run(call, _infer_in_a_task(services, call, None, None))
+            elif (
+                precedent is None
+                or (request := precedent.request_in(data)) is None
+                or services.catalog.find(self._model, self._version).signature.decoupled
+            ):
+                self._read(call, data)
+            else:
+                model = services.catalog.route(self._model, self._version, request)
+                reply = partial(_reply, call, model, precedent.asked, precedent)
+                call.on_cancel = model.submit(request, reply).cancel
+        except Exception as error:
+            grpc_calls.fail(call, error)
+
+    def _read(self, call: GrpcCall, data: Buffer) -> None:
+        services = self._services
+        if parsed := grpc_messages.parse_if_quick(data):
             message, raw = parsed
-            model = services.catalog.find(message.model_name, message.model_version)
-            is_slow = grpc_messages.is_slow_to_read(len(data), message, raw)
-            if not (is_slow or model.signature.decoupled):
+            name, version = message.model_name, message.model_version
+            is_decoupled = services.catalog.find(name, version).signature.decoupled
+            if not (is_decoupled or grpc_messages.is_slow_to_read(len(data), message, raw)):
                 asked = grpc_messages.read(message, raw, services)
-                model = services.catalog.route(
-                    message.model_name, message.model_version, asked.request
-                )
-                reply = partial(_reply, call, model, asked)
+                # A request that has an id, or another size than the last, is unlike the next.
+                if len(data) == self._size and not message.id:
+                    self._precedent = grpc_messages.as_precedent(data, asked)
+                    self._model, self._version = name, version
+                self._size = len(data)
+                model = services.catalog.route(name, version, asked.request)
+                reply = partial(_reply, call, model, asked, None)
                 call.on_cancel = model.submit(asked.request, reply).cancel
                 return
-        grpc_calls.run(call, _infer_in_a_task(services, call, data))
-    except Exception as error:
-        grpc_calls.fail(call, error)
+        grpc_calls.run(call, _infer_in_a_task(services, call, data, parsed))
 
 
-def _reply(call: GrpcCall, model: ServedModel, asked: Asked, outcome: Outcome, last: bool) -> None:
+def _reply(
+    call: GrpcCall,
+    model: ServedModel,
+    asked: Asked,
+    precedent: Precedent | None,
+    outcome: Outcome,
+    last: bool,
+) -> None:
     try:
         response = response_in(outcome)
-        call.reply(grpc_messages.write(model, asked, response, response.parameters))
+        if precedent is None or (parts := precedent.answer_for(model, response, 2)) is None:
+            if inference.is_slow_to_classify(asked, response):
+                if not call.has_ended:
+                    grpc_calls.run(call, _written(model, asked, response, response.parameters))
+                return
+            parts = grpc_messages.write(model, asked, response, response.parameters)
+            if precedent is not None:
+                precedent.note_answer(model, response, parts, 2)
+        call.reply(parts)
     except Exception as error:
         grpc_calls.fail(call, error)
 
 
-async def _infer_in_a_task(services: Services, call: GrpcCall, data: Buffer | None) -> list[Buffer]:
-    data = await grpc_calls.only_message(call) if data is None else data
-    model, asked = await _read(services, len(data), *await _parse(data))
+async def _infer_in_a_task(
+    services: Services, call: GrpcCall, data: Buffer | None, parsed: grpc_messages.Parsed | None
+) -> list[Buffer]:
+    if data is None:
+        parsed = await _parse(data := await grpc_calls.only_message(call))
+    parsed = parsed or await asyncio.to_thread(grpc_messages.parse_in_pieces, data)
+    model, asked = await _read(services, len(data), *parsed)
     inference.refuse_decoupled(model, "ModelStreamInfer")
     running, outcome = submit_for_one(model, asked.request)
     try:
         response = response_in(await outcome)
     finally:
         running.cancel()
-    return grpc_messages.write(model, asked, response, response.parameters)
+    return await _written(model, asked, response, response.parameters)
+
+
+async def _written(
+    model: ServedModel, asked: Asked, response: InferResponse, parameters: Parameters | None
+) -> list[Buffer]:
+    asked, response = await inference.classified_if_slow(model, asked, response)
+    return grpc_messages.write(model, asked, response, parameters)
 
 
 async def _parse(data: Buffer) -> grpc_messages.Parsed:
@@ -146,7 +220,7 @@ class _Stream:
             request, outcome, last = await self._inbox.get()
             if request is None:
                 continue
-            if parts := self._message(request, outcome, last):
+            if parts := await self._message(request, outcome, last):
                 await self._call.write(*parts)
             if last:
                 grpc_calls.end_span(request.span, None)
@@ -185,7 +259,7 @@ class _Stream:
                 True,
             )
 
-    def _message(self, request: _Open, outcome: Outcome, last: bool) -> list[Buffer]:
+    async def _message(self, request: _Open, outcome: Outcome, last: bool) -> list[Buffer]:
         """The parts of a ModelStreamInferResponse, if there is to be one."""
         if request.accepted is not None:
             model, asked, _ = request.accepted
@@ -197,7 +271,7 @@ class _Stream:
                 response = outcome or InferResponse(())
                 try:
                     parameters = {**(response.parameters or {}), _FINAL: last}
-                    parts = grpc_messages.write(model, asked, response, parameters)
+                    parts = await _written(model, asked, response, parameters)
                     return [field_head(INFER_RESPONSE_TAG, sum(map(len, parts))), *parts]
                 except RequestError as error:
                     outcome = error.with_traceback(None)

@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import msgspec
 from google.protobuf.message import DecodeError
 
+from headrace.api.exchange import INLINE_BYTES
 from headrace.api.services import Services
 from headrace.api.v2 import grpc_calls, inference, proto_pieces, raw_contents, tensors
-from headrace.api.v2.inference import INLINE_BYTES, Wish
+from headrace.api.v2.inference import Asked
+from headrace.api.v2.precedent import Precedent
 from headrace.api.v2.shared_memory import REGION
 from headrace.core.errors import InvalidRequestError, quoted
-from headrace.core.inference import Buffer, InferRequest, InferResponse, Parameters, Tensor
+from headrace.core.inference import Buffer, InferResponse, Parameters, Tensor
 from headrace.core.protos.inference_pb2 import InferParameter, ModelInferRequest, ModelInferResponse
 from headrace.repository.served import ServedModel
 
@@ -26,12 +27,6 @@ CONTENTS = {
 
 Parsed = tuple[ModelInferRequest, Sequence[Buffer]]
 """The message, and its raw_input_contents."""
-
-
-class Asked(msgspec.Struct, gc=False):
-    request: InferRequest
-    wishes: dict[str, Wish]
-    wants_empty_final: bool
 
 
 def parse_if_quick(data: Buffer) -> Parsed | None:
@@ -80,9 +75,17 @@ def read(message: ModelInferRequest, raw: Sequence[Buffer], services: Services) 
     outputs = [(each.name, plain(each.parameters)) for each in message.outputs]
     wishes, parameters = inference.read_wishes(outputs, memory), plain(message.parameters)
     request = inference.infer_request(inputs, wishes, message.id, parameters, services.caller)
-    return Asked(
-        request, wishes, bool(inference.switch(parameters, inference.EMPTY_FINAL_RESPONSE))
-    )
+    wants_empty_final = bool(inference.switch(parameters, inference.EMPTY_FINAL_RESPONSE))
+    return Asked(request, wishes, wants_empty_final=wants_empty_final)
+
+
+def as_precedent(data: Buffer, asked: Asked) -> Precedent | None:
+    rest, raw = raw_contents.split_request(data)
+    gaps = [len(raw_contents.field_head(0, len(each))) for each in raw]
+    tail_bytes = sum(gaps) + sum(map(len, raw))
+    is_raw_last = data[: len(data) - tail_bytes] == rest
+    is_all_raw = len(raw) == len(asked.request.inputs)
+    return Precedent.of(data, asked, gaps) if is_raw_last and is_all_raw else None
 
 
 def write(

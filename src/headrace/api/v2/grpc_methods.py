@@ -54,7 +54,18 @@ class GrpcMethods:
             methods[f"{INFERENCE}/{name}"] = Method(control.rule, run, control.change)
         self.by_path = {f"/{name}".encode(): method for name, method in methods.items()}
 
-    def on_call(self, call: GrpcCall) -> None:
+    def for_connection(self) -> Callable[[GrpcCall], None]:
+        """What takes its calls."""
+        shortcut: grpc_infer.InferShortcut | None = None
+
+        def on_call(call: GrpcCall) -> None:
+            nonlocal shortcut
+            if shortcut is None or not shortcut.takes(call):
+                shortcut = self._begin(call)
+
+        return on_call
+
+    def _begin(self, call: GrpcCall) -> grpc_infer.InferShortcut | None:
         rule, run, refused_as = self.by_path.get(call.headers.get(b":path", b""), _UNKNOWN)
         if (tracer := self._gate.tracer).is_on and run is None:
             watch_call(tracer, call)
@@ -64,13 +75,15 @@ class GrpcMethods:
             if (rule := refused_as or rule).action:
                 self._deed(rule, call, "").end(error)
             grpc_calls.fail(call, error)
-            return
+            return None
         if run is None:
-            call.on_message = partial(grpc_infer.infer, services.within(call.span))
-            return
+            shortcut = grpc_infer.InferShortcut(services.within(call.span), call.headers)
+            call.on_message = shortcut.answer
+            return shortcut if call.span is None else None
         if rule is OPEN:
             call.room_bytes = _MAX_OPEN_CALL_BYTES
         grpc_calls.run(call, run(call))
+        return None
 
     async def _answer(self, method: str, control: Control, call: GrpcCall) -> Message:
         data = await grpc_calls.only_message(call)

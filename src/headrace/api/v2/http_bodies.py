@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from headrace.api.compression import WINDOW_BITS, inflate
-from headrace.api.exchange import Exchange, read_body, too_large
-from headrace.api.v2.inference import INLINE_BYTES
+from headrace.api.exchange import INLINE_BYTES, Exchange, read_body, too_large
 from headrace.core import json_body, json_pieces
 from headrace.core.errors import BodyTooLargeError, InvalidRequestError
 from headrace.core.inference import Buffer

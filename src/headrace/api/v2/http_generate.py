@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from headrace.api.exchange import Exchange
+from headrace.api.exchange import INLINE_BYTES, Exchange
 from headrace.api.services import Services
 from headrace.api.v2 import http_bodies, inference, tensors
 from headrace.api.v2.errors import error_body
@@ -78,7 +78,7 @@ async def _read(
 ) -> tuple[ServedModel, InferRequest]:
     body = await http_bodies.read_plain_body(exchange, services.settings.max_body_bytes)
     signature = services.catalog.find(model, version).signature
-    if len(body) <= inference.INLINE_BYTES:
+    if len(body) <= INLINE_BYTES:
         request = _request(body, signature, services.caller)
     else:
         request = await asyncio.to_thread(_request, body, signature, services.caller)

@@ -5,9 +5,11 @@ from typing import Any
 
 import msgspec
 
+from headrace.api.exchange import INLINE_BYTES
 from headrace.api.services import Services
 from headrace.api.v2 import http_bodies, inference, tensors
-from headrace.api.v2.inference import INLINE_BYTES, PLAIN, Wish
+from headrace.api.v2.inference import PLAIN, Asked, Wish
+from headrace.api.v2.precedent import Precedent
 from headrace.api.v2.shared_memory import REGION
 from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, quoted
@@ -41,13 +43,6 @@ class InferBody(msgspec.Struct, gc=False):
     parameters: _Parameters | None = None
 
 
-class Asked(msgspec.Struct, gc=False):
-    request: InferRequest
-    wishes: dict[str, Wish]
-    is_binary: bool
-    """For the outputs that do not say."""
-
-
 _DECODER = msgspec.json.Decoder(InferBody)
 _encode = msgspec.json.Encoder().encode
 
@@ -61,7 +56,8 @@ def is_quick_to_read(body: bytes, json_length: int) -> bool:
 def is_quick_to_write(asked: Asked, response: InferResponse) -> bool:
     text_bytes = 0
     for tensor in response.outputs:
-        if not _is_binary(asked.wishes.get(tensor.name, PLAIN), asked.is_binary):
+        wish = asked.wishes.get(tensor.name, PLAIN)
+        if wish.classes or not _is_binary(wish, asked.is_binary):
             text_bytes += len(tensor.data)
     return text_bytes <= inference.INLINE_OUTPUT_BYTES
 
@@ -102,6 +98,12 @@ def read(body: bytes, at: int, services: Services) -> Asked:
         inputs, wishes, document.id or "", parameters, services.caller
     )
     return Asked(request, wishes, bool(inference.switch(parameters, inference.BINARY_OUTPUTS)))
+
+
+def as_precedent(body: bytes, json_length: int, asked: Asked) -> Precedent | None:
+    inputs = asked.request.inputs
+    is_all_binary = json_length + sum([len(each.data) for each in inputs]) == len(body)
+    return Precedent.of(body, asked, [0] * len(inputs)) if is_all_binary else None
 
 
 def read_raw(body: bytes, signature: Signature, caller: Caller) -> Asked:

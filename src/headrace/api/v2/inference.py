@@ -1,10 +1,13 @@
 """What an infer request means, on either wire: its parameters, and how its outputs are wanted."""
 
+import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
+from headrace.api.exchange import INLINE_BYTES
 from headrace.api.v2 import tensors
 from headrace.api.v2.classification import classify
 from headrace.api.v2.shared_memory import REGION, ClientMemory, Span
@@ -13,9 +16,6 @@ from headrace.core.errors import InvalidRequestError, quoted
 from headrace.core.inference import InferRequest, InferResponse, Parameters, Tensor
 from headrace.core.signature import Shape
 from headrace.repository.served import ServedModel
-
-INLINE_BYTES = 1 << 17
-"""Text of this size is read or written in about a millisecond. More must not hold up the loop."""
 
 INLINE_OUTPUT_BYTES = INLINE_BYTES // 4
 """Of tensors, which are larger as text."""
@@ -37,6 +37,15 @@ class Wish(msgspec.Struct, frozen=True, gc=False):
 
 PLAIN = Wish()
 _BY_FORM = {None: PLAIN, True: Wish(is_binary=True), False: Wish(is_binary=False)}
+
+
+class Asked(msgspec.Struct, gc=False):
+    request: InferRequest
+    wishes: dict[str, Wish]
+    is_binary: bool = True
+    """For the outputs that do not say."""
+
+    wants_empty_final: bool = False
 
 
 def infer_request(
@@ -93,9 +102,7 @@ def outputs_as_wished(
     for tensor in response.outputs:
         wish = wishes.get(tensor.name, PLAIN)
         if wish.classes:
-            labels = model.signature.outputs[tensor.name].labels
-            is_batched = model.signature.max_batch_size > 0
-            tensor = classify(tensor, wish.classes, labels, is_batched=is_batched)
+            tensor = _classes_of(model, tensor, wish)
         elif wish.span is not None:
             if len(tensor.data) > wish.span.size:
                 raise InvalidRequestError(
@@ -105,6 +112,27 @@ def outputs_as_wished(
             wish.span.region.write(wish.span.offset, tensor.data)
         outputs.append((tensor, wish))
     return outputs
+
+
+def is_slow_to_classify(asked: Asked, response: InferResponse) -> bool:
+    wishes = asked.wishes
+    sizes = [len(each.data) for each in response.outputs if wishes.get(each.name, PLAIN).classes]
+    return sum(sizes) > INLINE_OUTPUT_BYTES
+
+
+async def classified_if_slow(
+    model: ServedModel, asked: Asked, response: InferResponse
+) -> tuple[Asked, InferResponse]:
+    """On a thread. The wishes then ask for the outputs as they are."""
+    if not is_slow_to_classify(asked, response):
+        return asked, response
+    outputs = []
+    for tensor in response.outputs:
+        if (wish := asked.wishes.get(tensor.name, PLAIN)).classes:
+            tensor = await asyncio.to_thread(_classes_of, model, tensor, wish)
+        outputs.append(tensor)
+    wishes = {name: replace(wish, classes=0) for name, wish in asked.wishes.items()}
+    return replace(asked, wishes=wishes), replace(response, outputs=outputs)
 
 
 def refuse_decoupled(model: ServedModel, alternative: str) -> None:
@@ -119,6 +147,11 @@ def switch(parameters: Mapping[str, Any], key: str) -> bool | None:
     if (value := parameters.get(key)) is not None and not isinstance(value, bool):
         raise InvalidRequestError(f"The parameter {key!r} must be true or false.", key)
     return value
+
+
+def _classes_of(model: ServedModel, tensor: Tensor, wish: Wish) -> Tensor:
+    labels = model.signature.outputs[tensor.name].labels
+    return classify(tensor, wish.classes, labels, is_batched=model.signature.max_batch_size > 0)
 
 
 def _whole(parameters: Mapping[str, Any], key: str) -> int:

@@ -1,0 +1,85 @@
+"""A request that is like its connection's last gets what it would have got on a new connection."""
+
+import json
+
+import grpc
+import numpy as np
+import pytest
+import tritonclient.grpc
+import tritonclient.http
+from tritonclient.utils import InferenceServerException
+
+from tests.server.api.test_http import Responses
+from tests.server.api.v2.wire import grpc_request, inputs_of, tensor
+
+# More than it takes for a request, and then its answer, to be remembered.
+ALIKE = 6
+
+
+@pytest.fixture(params=[tritonclient.http, tritonclient.grpc], ids=["http", "grpc"])
+def infer(request, v2):
+    module = request.param
+    address = v2.url.removeprefix("http://") if module is tritonclient.http else v2.grpc_address
+    with module.InferenceServerClient(address) as client:
+
+        def infer(model, classes=0, **arrays):
+            names = [name.replace("IN", "OUT") for name in arrays]
+            outputs = [module.InferRequestedOutput(name, class_count=classes) for name in names]
+            result = client.infer(model, inputs_of(module, **arrays), outputs=outputs)
+            return [result.as_numpy(name).tolist() for name in names]
+
+        yield infer
+
+
+def test_each_of_many_alike_gets_its_own_tensors(infer):
+    # The two forms have as many bytes, and so have their descriptions.
+    for sizes in [(2, 3)] * ALIKE + [(3, 2)] * ALIKE + [(2, 3), (3, 2)]:
+        first, second = (np.random.default_rng().integers(99, size=size) for size in sizes)
+        given = {"INPUT0": first.astype(np.float32), "INPUT5": second.astype(np.int32)}
+        assert infer("any", **given) == [first.tolist(), second.tolist()]
+
+
+def test_bytes_that_need_checking_are_checked_every_time(infer):
+    for _ in range(ALIKE):
+        assert infer("any", INPUT2=np.array([True])) == [[True]]
+    with pytest.raises(InferenceServerException, match="must be 0 or 1"):
+        infer("any", INPUT2=np.array([2], np.uint8).view(bool))
+
+
+@pytest.mark.parametrize("size", [ALIKE, 100_000], ids=["small", "on a thread"])
+def test_classes_are_those_of_each_request(infer, size):
+    for best in range(ALIKE):
+        values = np.zeros(size, np.float32)
+        values[best] = 1
+        assert infer("echo", classes=1, INPUT0=values) == [[b"1.000000:%d" % best]]
+
+
+def test_the_same_bytes_as_a_part_of_another_request_are_not_a_request(v2):
+    def message(data):
+        described = tensor("UINT8", [len(data)], parameters={"binary_data_size": len(data)})
+        text = json.dumps({"inputs": [described]}).encode()
+        lines = (len(text), len(text) + len(data))
+        head = b"inference-header-content-length: %d\r\ncontent-length: %d\r\n\r\n" % lines
+        return b"POST /v2/models/any/infer HTTP/1.1\r\n" + head + text + data
+
+    small = message(b"\1")
+    with v2.connect() as connection:
+        responses = Responses(connection)
+        for _ in range(ALIKE):
+            connection.sendall(small)
+            assert responses.value() == 1
+        connection.sendall(message(small)[: -len(small)])
+        # Another connection's answer shows that the server has read the first part by itself.
+        v2.http.get("/v2/health/live")
+        connection.sendall(small)
+        assert json.loads(responses.next()[1])["outputs"][0]["data"] == list(small)
+
+
+def test_a_field_after_the_tensors_is_read_every_time(v2):
+    given = grpc_request("echo", tensor("FP32", [1]), raw=[bytes(4)]).SerializeToString()
+    with grpc.insecure_channel(v2.grpc_address) as channel:
+        call = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
+        for _ in range(ALIKE):
+            assert call(given + b"\x12\x011").endswith(bytes(4))
+        with pytest.raises(grpc.RpcError, match="has no version '2'"):
+            call(given + b"\x12\x012")
