@@ -48,12 +48,7 @@ class Call:
         self.served: set[WorkerRequest] = set()
         """Those that were sent something just after it was read. They replace its owners."""
         self._inbox = _Inbox()
-        entries: list[Any] = []
-        payload: list[Buffer] = []
-        for name, array in inputs.items():
-            datatype, data = arrays.encode(array)
-            entries.append((name, datatype, array.shape, len(data)))
-            payload.append(data)
+        entries, payload = arrays.encode_all(inputs, inputs)
         _inboxes[self._number] = self._inbox
         try:
             if self._is_orphan():
@@ -103,7 +98,7 @@ def note_response_to(request: object) -> None:
         call.served.add(request)
 
 
-def take(message: list[Any], payload: memoryview) -> None:
+def take(message: list[Any], payload: Buffer) -> None:
     _, number, entries, parameters, error, last = message
     inbox = _inboxes.pop(number, None) if last else _inboxes.get(number)
     if inbox is None:
@@ -115,9 +110,9 @@ def take(message: list[Any], payload: memoryview) -> None:
         return
     response = None if error is None else Response({}, error=ModelError(error[1], error[0]))
     if entries is not None:
-        response, at = Response({}, parameters), 0
-        for name, datatype, shape, size in entries:
-            response.outputs[name] = arrays.decode(datatype, shape, payload[at : at + size])
-            at += size
+        try:
+            response = Response(arrays.decode_all(entries, payload, 0, "Output")[0], parameters)
+        except ModelError as fault:
+            response = Response({}, error=fault.with_traceback(None))
     inbox.bytes_in += (size := _RESPONSE_BYTES + len(payload))
     inbox.append((response, last, size))

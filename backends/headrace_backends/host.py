@@ -58,23 +58,17 @@ class _Host:
         self._link.wait_until(self._orders.__len__)
         return self._orders.popleft()
 
-    def _take(self, message: list[Any], payload: memoryview) -> None:
+    def _take(self, message: list[Any], payload: Buffer) -> None:
         if message[0] == "execute":
             began, at, batch = monotonic_ns(), 0, []
             for key, id, parameters, outputs, tensors in message[1]:
                 request = WorkerRequest(key, id, parameters, outputs, self._is_stateless)
                 batch.append(request)
-                for name, datatype, shape, size in tensors:
-                    try:
-                        request.inputs[name] = arrays.decode(
-                            datatype, shape, payload[at : at + size]
-                        )
-                    except (ValueError, TypeError) as error:
-                        # Such as an empty tensor whose other sizes are beyond NumPy.
-                        request.fault = ModelError(
-                            f"Input {name!r} is unusable: {error}", "invalid"
-                        )
-                    at += size
+                try:
+                    request.inputs, at = arrays.decode_all(tensors, payload, at, "Input")
+                except ModelError as error:
+                    request.fault = error.with_traceback(None)
+                    at += sum(size for *_, size in tensors)
             self._orders.append(["execute", batch, monotonic_ns() - began])
         elif message[0] == "called":
             calls.take(message, payload)
@@ -85,18 +79,20 @@ class _Host:
 
     def _execute(self, backend: Backend, batch: list[WorkerRequest], decode_ns: int) -> None:
         began = monotonic_ns()
-        batch = list(filter(_is_runnable, batch))
+        for request in batch:
+            if request.cancelled or request.fault:
+                batch = list(filter(_is_runnable, batch))
+                break
         try:
             responses = backend.execute(batch) if batch else ()
         except Exception as error:
             responses = fail_batch(batch, error)
         computed = monotonic_ns()
         payload: list[Buffer] = []
-        results = [
-            request.result(response, payload, last=True)
-            for request, response in zip(batch, responses)
-            if response is not None
-        ]
+        results = []
+        for request, response in zip(batch, responses):
+            if response is not None:
+                results.append(request.result(response, payload, last=True))
         timing = began - decode_ns, decode_ns, computed - began, monotonic_ns() - computed
         send_results(results, timing, payload)
         if self._orders and computed - began > 1_000_000:

@@ -23,7 +23,11 @@ _MAX_LENT_BYTES = 256 << 20
 _LARGE_PAYLOAD_BYTES = 1 << 14
 _TURN_S = 0.001
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, allow_nan=False).encode
+# `json.dumps` makes this encoder anew for each message, which costs more than a small one's text.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    *(None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ","),
+    *(False, False, False),  # sort_keys, skipkeys, allow_nan
+)
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -34,7 +38,7 @@ class Link:
     _holder: int | None = None
 
     def __init__(
-        self, socket_fd: int, memory_fd: int, on_message: Callable[[list[Any], memoryview], None]
+        self, socket_fd: int, memory_fd: int, on_message: Callable[[list[Any], Buffer], None]
     ) -> None:
         self._socket = socket.socket(fileno=socket_fd)
         self._socket.setblocking(True)
@@ -57,7 +61,7 @@ class Link:
         return Link._holder == os.getpid()
 
     def send(self, message: Sequence[Any], payload: Sequence[Buffer] = ()) -> None:
-        text = _encode(message).encode()
+        text = "".join(_encode(message, 0)).encode()
         if payload and sum(map(len, payload)) > _LARGE_PAYLOAD_BYTES:
             self.wait_until(self._has_room)
         try:
@@ -78,7 +82,7 @@ class Link:
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():
-            if self._reading.acquire(timeout=_TURN_S):
+            if self._reading.acquire(True, _TURN_S):
                 try:
                     if not condition():
                         self._read(0)

@@ -17,7 +17,9 @@ OPEN: dict[int, WorkerRequest] = {}
 
 
 class WorkerRequest:
-    __slots__ = ("_has_sent", "cancelled", "fault", "id", "inputs", "key", "outputs", "parameters")
+    __slots__ = (
+        *("_may_run_again", "cancelled", "fault", "id", "inputs", "key", "outputs", "parameters"),
+    )
 
     def __init__(
         self,
@@ -32,7 +34,9 @@ class WorkerRequest:
         self.parameters = parameters
         self.outputs = outputs
         self.inputs: dict[str, Array] = {}
-        self.cancelled, self._has_sent = False, not may_run_again
+        self.cancelled = False
+        self._may_run_again = may_run_again
+        """No longer once anything has been sent."""
         self.fault: ModelError | None = None
         """Why it cannot be given to the model."""
         OPEN[key] = self
@@ -48,14 +52,14 @@ class WorkerRequest:
 
     def send(self, response: Response | None, *, last: bool) -> None:
         # This and run_again each write their flag before they read the other's, so need no lock.
-        self._has_sent = True
+        self._may_run_again = False
         if not self.cancelled and self.is_open:
             payload: list[Buffer] = []
             send_results([self.result(response, payload, last=last)], None, payload)
 
     def run_again(self) -> bool:
         was_cancelled, self.cancelled = self.cancelled, True
-        if self._has_sent:
+        if not self._may_run_again:
             self.cancelled = was_cancelled
             return False
         OPEN.pop(self.key, None)
@@ -71,12 +75,7 @@ class WorkerRequest:
         error = response.error
         if error is None:
             try:
-                tensors, parts = [], []
-                for name, array in response.outputs.items():
-                    if name in self.outputs:
-                        datatype, data = arrays.encode(array)
-                        tensors.append((name, datatype, array.shape, len(data)))
-                        parts.append(data)
+                tensors, parts = arrays.encode_all(response.outputs, self.outputs)
             except Exception as cause:
                 error = as_model_error(cause)
             else:

@@ -9,7 +9,7 @@ from .joined import Predict
 
 
 def with_scalars(config: Config, scalars: Collection[str], predict: Predict) -> Predict:
-    """`scalars` names the tensors that have no axis in the model."""
+    """`scalars` names the tensors that have no axis in the model, as far as it says."""
     names = {
         entry["name"]
         for entry in (*config["input"], *config["output"])
@@ -21,6 +21,8 @@ def with_scalars(config: Config, scalars: Collection[str], predict: Predict) -> 
     def reshaping(inputs: dict[str, Array], wanted: list[str]) -> dict[str, Array]:
         inputs = {name: a.reshape(()) if name in names else a for name, a in inputs.items()}
         outputs = predict(inputs, wanted)
-        return {name: a.reshape(1) if name in names else a for name, a in outputs.items()}
+        return {
+            name: a.reshape(1) if name in names and not a.ndim else a for name, a in outputs.items()
+        }
 
     return reshaping

@@ -78,7 +78,7 @@ class Channel:
         self.owed = 0
         return b"".join((head, message, *payload))
 
-    def unpack(self, data: bytes) -> Iterator[tuple[bytes, memoryview]]:
+    def unpack(self, data: bytes) -> Iterator[tuple[bytes, Buffer]]:
         """The messages that these bytes complete. A payload is valid until the next one is asked
         for, and the iterator must be run to its end."""
         if self._unread:
@@ -104,8 +104,9 @@ class Channel:
                 yield data[start:middle], self._inbox[place : place + size]
                 self.owed += 1
             elif message_size:
-                yield data[start:middle], memoryview(data)[middle:end]
-        self._unread += data[at:]
+                yield data[start:middle], data[middle:end]
+        if at < len(data):
+            self._unread += data[at:]
 
     def _lend(self, size: int) -> int:
         """The lowest place that fits, so that the same few pages are used again and again."""

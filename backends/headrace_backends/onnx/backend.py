@@ -14,6 +14,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 from .. import arrays, declared
 from ..interface import Array, Config, ModelError, ModelSpec, Request, Response
 from ..joined import JoinedBatches
+from ..scalars import with_scalars
 from ..texts import texts_of
 from .session import open_session, run_options
 
@@ -48,7 +49,6 @@ class Backend:
 
     def start(self, config: Config) -> None:
         declared.check(config, self._inputs, self._outputs)
-        self._batches = JoinedBatches(config, self._predict)
         # The usual call gives NumPy arrays, which have no BF16. The other takes no strings.
         self._gives_bf16 = any(each["data_type"] == "TYPE_BF16" for each in config["output"])
         if self._gives_bf16 and any(each["data_type"] == "TYPE_STRING" for each in config["input"]):
@@ -56,14 +56,10 @@ class Backend:
                 "ONNX Runtime's Python API cannot run a model with both string inputs and BF16 "
                 "outputs: cast the outputs to FP32 in the graph"
             )
-        # Triton's configurations give a scalar the dims [1].
+        # A tensor whose rank is not known has no shape either, and in a batch it is no scalar.
         rankless = {each.name for each in (*self._inputs, *self._outputs) if not each.shape}
-        self._scalars = {
-            entry["name"]
-            for entry in (*config["input"], *config["output"])
-            if entry["name"] in rankless and entry["dims"] == [1] and "reshape" not in entry
-            if not config["max_batch_size"]
-        }
+        scalars = () if config["max_batch_size"] else rankless
+        self._batches = JoinedBatches(config, with_scalars(config, scalars, self._predict))
 
     def execute(self, requests: Sequence[Request]) -> Sequence[Response]:
         return self._batches.execute(requests)
@@ -72,7 +68,7 @@ class Backend:
         del self._session
 
     def _predict(self, inputs: dict[str, Array], wanted: list[str]) -> dict[str, Array]:
-        feed = {name: self._fed(name, array) for name, array in inputs.items()}
+        feed = {name: _fed(name, array) for name, array in inputs.items()}
         try:
             if self._gives_bf16:
                 values = {name: _ort_value(value) for name, value in feed.items()}
@@ -84,20 +80,16 @@ class Backend:
             raise ModelError(f"ONNX Runtime refused the inputs: {error}", "invalid") from None
         except (Fail, RuntimeException) as error:
             raise ModelError(f"ONNX Runtime failed: {error}") from None
-        return {
-            name: array.reshape(1) if name in self._scalars and not array.ndim else array
-            for name, array in zip(wanted, results)
-        }
+        return dict(zip(wanted, results))
 
-    def _fed(self, name: str, array: Array) -> Any:
-        if name in self._scalars:
-            array = array.reshape(())
-        if array.dtype == _BF16:
-            bits = array.view(np.uint16)
-            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _ONNX_BFLOAT16)
-        if array.dtype == object:
-            array = arrays.object_array(texts_of(name, array)).reshape(array.shape)
-        return array
+
+def _fed(name: str, array: Array) -> Any:
+    if array.dtype == _BF16:
+        bits = array.view(np.uint16)
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _ONNX_BFLOAT16)
+    if array.dtype == object:
+        array = arrays.object_array(texts_of(name, array)).reshape(array.shape)
+    return array
 
 
 def _declared(node: Any, optional: bool = False) -> declared.Declared:

@@ -67,7 +67,7 @@ class Backend:
         given = [InferenceRequest.of(request, self._is_decoupled) for request in requests]
         EXECUTING.set(requests)
         returned = self._model.execute(given)
-        if inspect.iscoroutine(returned):
+        if type(returned) is not list and inspect.iscoroutine(returned):
             if self._is_decoupled:
                 return self._leave_running(returned, requests)
             returned = self._run(returned).result()

@@ -66,7 +66,10 @@ class InferenceResponse:
     def as_response(self) -> Response:
         if self._error is not None:
             return Response({}, error=self._error.as_model_error())
-        return Response({each.name(): each.array for each in self._tensors}, self._parameters)
+        outputs = {}
+        for each in self._tensors:
+            outputs[each.name()] = each.array
+        return Response(outputs, self._parameters)
 
 
 class InferenceResponseSender:

@@ -42,7 +42,8 @@ class Tensor:
         return self._name
 
     def as_numpy(self) -> Array:
-        if self.array.dtype != _BF16:
+        # Comparing with BF16's layout is slow, and only a layout has names.
+        if self.array.dtype.names is None or self.array.dtype != _BF16:
             return self.array
         try:
             from ml_dtypes import bfloat16

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
+
 from headrace.batching.queue import Lane
 from headrace.batching.rate_limiter import Claim
 from headrace.core import errors
@@ -44,52 +46,46 @@ class Instance:
         return excess > sum(call.size for batch in list(self.batches)[1:] for call in batch)
 
 
-class TensorCall:
-    __slots__ = (
-        *("_abandon", "arrived_ns", "error", "fit", "has_place", "instance", "key", "kin"),
-        *("lane", "receiver", "request", "rows", "size", "timer", "deadline"),
-    )
+class TensorCall(msgspec.Struct, eq=False):
+    key: int
+    request: InferRequest
+    fit: Fit
+    rows: int
+    kin: object
+    size: int
+    receiver: Receiver
+    lane: Lane
+    arrived_ns: int
+    abandon: Callable[["TensorCall", errors.RequestError], None]
+    has_place: bool = False
+    """In the order of responses, where that is preserved."""
 
-    def __init__(
-        self,
-        key: int,
-        request: InferRequest,
-        fit: Fit,
-        receiver: Receiver,
-        lane: Lane,
-        arrived_ns: int,
-        abandon: Callable[["TensorCall", errors.RequestError], None],
-    ) -> None:
-        self.key = key
-        self.request = request
-        self.fit = fit
-        self.rows = fit.rows
-        self.kin = fit.kin
-        self.size = sum([len(tensor.data) for tensor in request.inputs])
-        self.receiver = receiver
-        self.lane = lane
-        self.arrived_ns = arrived_ns
-        self.has_place = False
-        """In the order of responses, where that is preserved."""
-        self.instance: Instance | None = None
-        self.timer: asyncio.Handle | None = None
-        self.deadline: asyncio.Handle | None = None
-        self.error: errors.RequestError | None = None
-        self._abandon = abandon
+    instance: Instance | None = None
+    timer: asyncio.Handle | None = None
+    deadline: asyncio.Handle | None = None
+    error: errors.RequestError | None = None
 
     def cancel(self) -> None:
-        self._abandon(self, errors.CancelledRequestError("The request was cancelled."))
-
-    def order(self, all_outputs: Sequence[str], payload: list[Buffer]) -> tuple[Any, ...]:
-        """As the worker is told of it. The tensors' bytes are added to `payload`."""
-        request, tensors = self.request, []
-        for tensor, shape in zip(request.inputs, self.fit.model_shapes):  # noqa: B905 (for speed)
-            tensors.append((tensor.name, tensor.datatype, shape, len(tensor.data)))
-            payload.append(tensor.data)
-        return self.key, request.id, request.parameters, request.outputs or all_outputs, tensors
+        self.abandon(self, errors.CancelledRequestError("The request was cancelled."))
 
 
-def read_tensors(entries: list[Any], payload: memoryview, at: int) -> tuple[list[Tensor], int]:
+def orders_for(
+    batch: Sequence[TensorCall], all_outputs: Sequence[str]
+) -> tuple[list[Any], list[Buffer]]:
+    """As the worker is told of it, and the tensors' bytes."""
+    orders, payload = [], []
+    for call in batch:
+        request, shapes = call.request, call.fit.model_shapes
+        entries: list[Any] = []
+        for each in request.inputs:
+            entries.append((each.name, each.datatype, shapes[len(entries)], len(each.data)))
+            payload.append(each.data)
+        outputs = request.outputs or all_outputs
+        orders.append((call.key, request.id, request.parameters, outputs, entries))
+    return orders, payload
+
+
+def read_tensors(entries: list[Any], payload: Buffer, at: int) -> tuple[list[Tensor], int]:
     """Copies them out, and gives the place after them."""
     tensors = []
     for name, datatype, shape, size in entries:

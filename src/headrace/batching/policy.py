@@ -65,10 +65,13 @@ class BatchPolicy:
         )
 
     @property
+    def has_rules(self) -> bool:
+        return bool(self.rules) or self.default_rule != QueueRule()
+
+    @property
     def may_reorder(self) -> bool:
         """A configuration that says how requests wait gets Triton's order, even under overload."""
-        has_rules = self.rules or self.default_rule != QueueRule()
-        return not (has_rules or self.preserves_order or self.is_stateful)
+        return not (self.has_rules or self.preserves_order or self.is_stateful)
 
     def level_of(self, priority: int, of_key: int | None = None) -> int:
         """A key's priority counts from the default level, and its requests can only go lower."""

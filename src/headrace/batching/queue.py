@@ -4,7 +4,7 @@ import math
 from bisect import insort
 from collections import OrderedDict
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Generic, Protocol, TypeVar
 
 from headrace.batching.policy import BatchPolicy
@@ -39,8 +39,7 @@ class BatchQueue(Generic[_W]):
         self._impatience: Impatience | None = None
 
     def __iter__(self) -> Iterator[_W]:
-        for lane in self._order:
-            yield from self._lanes[lane]
+        return chain.from_iterable(map(self._lanes.__getitem__, self._order))
 
     def is_full(self, level: int) -> bool:
         limit = self._policy.rule_of(level).max_size
@@ -74,8 +73,7 @@ class BatchQueue(Generic[_W]):
         del lane[request]
         self.size -= 1
         if not self.size:
-            self._impatience = None
-            self._pace.forget()
+            self._note_empty()
         if not lane and len(self._order) > 1:
             del self._lanes[request.lane]
             self._order.remove(request.lane)
@@ -94,11 +92,19 @@ class BatchQueue(Generic[_W]):
                 del batch[preferred:]
             elif not (is_closed or is_overdue or now_ns >= due_ns):
                 return due_ns
+        if len(batch) == self.size and len(self._order) == 1:
+            self._lanes[self._order[0]].clear()
+            self._note_empty()
+            return batch
         for request in batch:
             self.remove(request)
         if self.size:
             self._pace.note_departure(now_ns / 1e9, len(batch))
         return batch
+
+    def _note_empty(self) -> None:
+        self.size, self._impatience = 0, None
+        self._pace.forget()
 
     def _ahead_of(self, own: Lane) -> int:
         return sum(len(self._lanes[lane]) for lane in self._order if lane <= own)
@@ -120,8 +126,9 @@ class BatchQueue(Generic[_W]):
         rows = passed_rows = preferred = 0
         oldest_ns = next(iter(self)).arrived_ns
         for request in islice(in_turn, policy.max_rows + _LOOK_PAST):
-            oldest_ns = min(oldest_ns, request.arrived_ns)
-            if batch and request.kin != batch[0].kin:
+            if request.arrived_ns < oldest_ns:
+                oldest_ns = request.arrived_ns
+            if batch and request.kin is not batch[0].kin and request.kin != batch[0].kin:
                 if policy.preserves_order:
                     return batch, preferred, True, oldest_ns
                 passed_rows += request.rows

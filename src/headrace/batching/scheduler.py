@@ -6,7 +6,7 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any
 
-from headrace.batching.call import Instance, TensorCall, read_error, read_tensors
+from headrace.batching.call import Instance, TensorCall, orders_for, read_error, read_tensors
 from headrace.batching.policy import BatchPolicy
 from headrace.batching.queue import BatchQueue
 from headrace.core import errors
@@ -48,7 +48,7 @@ class BatchScheduler:
         self.progress = asyncio.Event()
         """Set when a call ends or a batch has run, if someone has cleared it."""
         self._signature = signature
-        self._policy = policy
+        self._policy, self._has_rules = policy, policy.has_rules
         self._stats = stats
         self._on_run = on_run
         self._depth = _SENT_AHEAD if is_alone and policy == BatchPolicy() else 1
@@ -70,9 +70,10 @@ class BatchScheduler:
         stats.read_pending = self._count_pending
 
     def submit(self, request: InferRequest, receiver: Receiver) -> TensorCall:
-        policy = self._policy
-        level = policy.level_of(request.priority, request.caller.priority)
-        deadline_s = request.caller.deadline_s
+        policy, caller = self._policy, request.caller
+        level, deadline_s = policy.default_level, caller.deadline_s
+        if policy.levels:
+            level = policy.level_of(request.priority, caller.priority)
         if deadline_s is None or policy.is_stateful:
             deadline_s = self._default_deadline_s
         try:
@@ -83,23 +84,25 @@ class BatchScheduler:
         except errors.RequestError as error:
             self._stats.note_end(error, 0)
             raise
-        call = TensorCall(
-            next(self._keys), request, fit, receiver, (level, False), monotonic_ns(), self._abandon
+        key, lane, now_ns, size = next(self._keys), (level, False), monotonic_ns(), 0
+        for tensor in request.inputs:
+            size += len(tensor.data)
+        self._calls[key] = call = TensorCall(
+            key, request, fit, fit.rows, fit.kin, size, receiver, lane, now_ns, self._abandon
         )
-        self._calls[call.key] = call
-        self._open_bytes += call.size
-        if self._is_quiet and len(self._calls) == 1 and call.size < _SENT_AHEAD_BYTES:
+        self._open_bytes += size
+        if self._is_quiet and len(self._calls) == 1 and size < _SENT_AHEAD_BYTES:
             instance = self._free_instance()
             if instance is not None:
                 self._send(instance, [call])
                 return call
         self._queue.add(call)
-        if timeout_us := policy.rule_of(level).timeout_us_for(request.timeout_us):
-            self._time_out_at(call, call.arrived_ns + timeout_us * 1000)
+        if self._has_rules and (us := policy.rule_of(level).timeout_us_for(request.timeout_us)):
+            self._time_out_at(call, now_ns + us * 1000)
         if deadline_s is not None:
             call.deadline = self._loop.call_later(deadline_s, self._expire, call)
         # Not at once: others that came in this turn of the loop can then share the batch.
-        if self._free_instance() is not None:
+        if (self._wake_up is None or self._wake_up_ns) and self._free_instance() is not None:
             self._dispatch_at(0)
         return call
 
@@ -146,7 +149,7 @@ class BatchScheduler:
             self.progress.clear()
             await self.progress.wait()
 
-    def on_results(self, instance: Instance, message: list[Any], payload: memoryview) -> None:
+    def on_results(self, instance: Instance, message: list[Any], payload: Buffer) -> None:
         _, results, timing = message
         batch = None
         if timing is not None:
@@ -200,7 +203,7 @@ class BatchScheduler:
                 f"Exceeds maximum queue size: the model holds {len(self._calls)} requests, "
                 f"of {self._open_bytes} bytes."
             )
-        if self._queue.is_full(level):
+        if self._has_rules and self._queue.is_full(level):
             # Those that came in this turn of the loop may only be waiting for its end.
             self._dispatch()
             if self._queue.is_full(level):
@@ -251,10 +254,8 @@ class BatchScheduler:
 
     def _send(self, instance: Instance, batch: list[TensorCall]) -> None:
         while batch:
-            payload: list[Buffer] = []
-            orders = []
+            orders, payload = orders_for(batch, self._signature.output_names)
             for call in batch:
-                orders.append(call.order(self._signature.output_names, payload))
                 if call.timer is not None:
                     call.timer.cancel()
                 if self._in_order is not None and not call.has_place:

@@ -15,6 +15,7 @@ from headrace.batching.scheduler import BatchScheduler
 from headrace.batching.warmup import Sample, warm_up
 from headrace.batching.watchdog import Patience, Watchdog
 from headrace.core.errors import OperatorError
+from headrace.core.inference import Buffer
 from headrace.core.signature import Signature
 from headrace.telemetry.custom_metrics import CustomMetrics
 from headrace.telemetry.inference import InferStats
@@ -50,7 +51,7 @@ class OwnCalls(Protocol):
     @property
     def is_waiting(self) -> bool: ...
 
-    def take(self, message: list[Any], payload: memoryview) -> None: ...
+    def take(self, message: list[Any], payload: Buffer) -> None: ...
 
     def close(self) -> None: ...
 
@@ -230,7 +231,7 @@ class InstanceSupervisor:
             if own_calls is not None:
                 own_calls.close()
 
-    def _take(self, message: list[Any], payload: memoryview) -> None:
+    def _take(self, message: list[Any], payload: Buffer) -> None:
         kind, plan = message[0], self._plan
         if kind == "results":
             if message[1]:

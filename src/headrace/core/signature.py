@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -16,6 +17,7 @@ Form = tuple[tuple[str, str, Shape], ...]
 """The names, datatypes and shapes of a request's inputs."""
 
 _REMEMBERED_FORMS = 1024
+_form_of = operator.attrgetter("name", "datatype", "shape")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +90,7 @@ class Signature:
         for name in request.outputs:
             if name not in self.outputs:
                 raise _unknown("output", name, self.outputs)
-        form = tuple([(each.name, each.datatype, each.shape) for each in request.inputs])
+        form: Form = tuple(map(_form_of, request.inputs))
         if (fit := self._fits.get(form)) is None:
             if len(self._fits) >= _REMEMBERED_FORMS:
                 self._fits.clear()

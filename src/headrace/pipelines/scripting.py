@@ -16,7 +16,7 @@ from headrace.batching.call import Instance, TensorCall, code_of, read_tensors
 from headrace.core import errors
 from headrace.core.callee import Callee, Models, models_under
 from headrace.core.caller import Caller, jointly
-from headrace.core.inference import Call, InferRequest, InferResponse, Outcome
+from headrace.core.inference import Buffer, Call, InferRequest, InferResponse, Outcome
 from headrace.pipelines.waits import Wait, Waits
 from headrace_backends.contract import UNREAD
 from headrace_backends.contract.channel import ChannelError
@@ -61,7 +61,7 @@ class NestedCalls:
     def is_waiting(self) -> bool:
         return bool(self._open or self._tasks)
 
-    def take(self, message: list[Any], payload: memoryview) -> None:
+    def take(self, message: list[Any], payload: Buffer) -> None:
         kind, number, *rest = message
         try:
             if kind == "call":
@@ -100,7 +100,7 @@ class NestedCalls:
     def _call(
         self,
         number: int,
-        payload: memoryview,
+        payload: Buffer,
         blocks: bool,
         owners: list[int],
         traced: int | None,

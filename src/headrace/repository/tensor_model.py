@@ -116,17 +116,18 @@ class TensorModel:
         return list(own.lanes.values()) if isinstance(own, Sequences) else [own]
 
     def submit(self, request: InferRequest, receiver: Receiver) -> Call:
-        submit = partial(self.tap.submit, self._submit) if self.tap.listeners else self._submit
+        submit = self._scheduler.submit if self._cache is None else self._submit_to_cache
+        if self.tap.listeners:
+            submit = partial(self.tap.submit, submit)
         if request.caller.span is None:
             return submit(request, receiver)
         # A decoupled model may send its last response while its batch still runs.
         awaits_run = self.signature.decoupled and self._cache is None
         return submit_in_span(self, submit, request, receiver, awaits_run=awaits_run)
 
-    def _submit(self, request: InferRequest, receiver: Receiver) -> Call:
-        if self._cache is not None:
-            return self._cache.submit(self._scheduler, self.stats, request, receiver)
-        return self._scheduler.submit(request, receiver)
+    def _submit_to_cache(self, request: InferRequest, receiver: Receiver) -> Call:
+        assert self._cache is not None
+        return self._cache.submit(self._scheduler, self.stats, request, receiver)
 
     async def add_replica(self) -> None:
         place = min(set(range(len(self._instances))) - self._supervisors.keys())

@@ -24,7 +24,7 @@ from headrace_backends.contract.channel import Channel, create_memory
 
 log = logging.getLogger(__name__)
 
-OnMessage = Callable[[list[Any], memoryview], None]
+OnMessage = Callable[[list[Any], Buffer], None]
 
 _FINALIZE_S = 20.0
 _EXIT_S = 1.0
