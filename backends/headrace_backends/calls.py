@@ -87,8 +87,10 @@ class Call:
 
     def _is_orphan(self) -> bool:
         owners = list(self.served) or self._owners
-        is_any_cancelled = any([each.cancelled for each in owners])  # noqa: C419 (for speed)
-        return is_any_cancelled and not any(each.is_open for each in owners)
+        for each in owners:
+            if each.is_open:
+                return False
+        return any(each.cancelled for each in owners)
 
 
 def note_response_to(request: object) -> None:

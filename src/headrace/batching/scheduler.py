@@ -24,6 +24,8 @@ _SENT_AHEAD = 16
 _SENT_AHEAD_BYTES = 16 << 20
 # A model that is slower needs only one in hand. More would wait where the queue cannot choose.
 _QUICK_NS = 1_000_000
+# A batch that runs for less is mostly hand-over, so the next takes in all of this turn of the loop.
+_BRIEF_NS = 250_000
 
 OnRun = Callable[[list[TensorCall], Timing], None]
 
@@ -161,8 +163,10 @@ class BatchScheduler:
                 self._slowest_ns = max(timing[2], self._slowest_ns * 7 // 8)
                 self._depth = _SENT_AHEAD if self._slowest_ns < _QUICK_NS else 2
             self._is_quiet = self._may_hurry and len(self._calls) == 1
-            # First, so that the worker is busy again while these are answered.
-            if self._queue.size:
+            if self._queue.size and self._may_hurry and timing[2] < _BRIEF_NS:
+                self._dispatch_at(0)
+            elif self._queue.size:
+                # First, so that the worker is busy again while these are answered.
                 self._dispatch()
         at = 0
         for key, entries, parameters, error, last in results:

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections import ChainMap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -91,11 +90,15 @@ class NestedCalls:
     def _running(self) -> Sequence[TensorCall]:
         return self._instance.batches[0] if self._instance.batches else ()
 
-    def _caller_for(self, owners: Iterable[int]) -> Caller:
+    def _caller_for(self, owners: Sequence[int]) -> Caller:
         """A call that no request is left for is the model's own: its answer reaches no client."""
-        # One that was cancelled is still in its batch.
-        calls = ChainMap({call.key: call for call in self._running}, self._instance.calls)
-        return jointly({calls[key].request.caller for key in owners if key in calls})
+        calls = self._instance.calls
+        found = [calls[key] for key in owners if key in calls]
+        if len(found) < len(owners):
+            # One that was cancelled is still in its batch.
+            keys = set(owners)
+            found += [call for call in self._running if call.key in keys]
+        return jointly({call.request.caller for call in found})
 
     def _call(
         self,
