@@ -18,14 +18,15 @@ def usable_cores(replicas: int = 1) -> int:
     """Hyper-threads of one core count once, and replicas divide a quota between them."""
     if not hasattr(os, "sched_getaffinity"):
         return psutil.cpu_count(logical=False) or 1
-    topology = _ROOT / "sys/devices/system/cpu"
-    cores = {
-        _read(topology / f"cpu{cpu}/topology/thread_siblings_list") or cpu
-        for cpu in os.sched_getaffinity(0)
-    }
+    cores = set(map(core_of, os.sched_getaffinity(0)))
     # Rounded down: a thread that the quota freezes in mid-task holds up all the others.
     quotas = [quota / replicas for quota in cgroup_cpu_quotas(_ROOT)]
     return max(1, math.floor(min([len(cores), *quotas])))
+
+
+def core_of(cpu: int, topology: Path = _ROOT / "sys/devices/system/cpu") -> str:
+    """Equal for the hyper-threads of one core."""
+    return _read(topology / f"cpu{cpu}/topology/thread_siblings_list") or str(cpu)
 
 
 def cgroup_memory_room(root: Path) -> Iterator[int]:

@@ -12,9 +12,9 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from ..contract.adapter_config import MALFORMED, rank_and_scale
-from ..contract.adapter_copies import Copy
 from ..contract.adapters import CONFIG_FILE, WEIGHTS_FILE
 from ..contract.refusal import RefusedError
+from ..outside.adapter_copies import Copy
 from .options import LORA_MODULES
 
 _FACTOR = re.compile(r".*\.layers\.(\d+)\.(?:self_attn|mlp)\.(\w+)\.lora_([AB])\.weight")

@@ -15,9 +15,9 @@ from tensorrt_llm.llmapi import LLM, RequestError, RequestOutput
 
 from ..contract import engine_pb2 as pb
 from ..contract.block_hash import root_hash_of
-from ..contract.handover import HELD_S
 from ..contract.refusal import RefusedError
-from ..contract.streams import Stream, Streams
+from ..outside.handover import HELD_S
+from ..outside.streams import Stream, Streams
 from .cache_events import EventTranslator
 from .disaggregation import handover, params_for
 from .requests import Requests

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..contract.block_hash import block_hash
-from ..contract.cache_mirror import CacheMirror
+from ..outside.cache_mirror import CacheMirror
 
 # How long after a request's end its blocks may still be announced.
 _LINGER_S = 5.0

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-from ..contract.check import require_package, run_check
 from ..contract.launch import StartError
+from ..outside.check import require_package, run_check
 
 _LLM = ("model", "skip_tokenizer_init")
 _ARGUMENTS = (

@@ -8,7 +8,7 @@ import base64
 from tensorrt_llm.llmapi import DisaggregatedParams
 
 from ..contract import engine_pb2 as pb
-from ..contract.handover import seal, unseal
+from ..outside.handover import seal, unseal
 
 # Releases add to them. Each is a number, a name, or a list of numbers.
 _PASSED_ON = (

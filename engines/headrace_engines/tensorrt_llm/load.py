@@ -16,12 +16,12 @@ from tensorrt_llm.llmapi.llm_utils import update_llm_args_with_extra_dict
 
 from ..contract import CONTRACT_VERSION
 from ..contract import engine_pb2 as pb
-from ..contract.adapter_copies import AdapterCopies
-from ..contract.handover import ROLES, kv_format, prepare_network
 from ..contract.launch import StartError, WorkerSpec, scratch_folder
-from ..contract.outside_terms import tokenizer_folder
-from ..contract.streams import Streams
 from ..contract.weights import weight_bytes
+from ..outside.adapter_copies import AdapterCopies
+from ..outside.handover import ROLES, kv_format, prepare_network
+from ..outside.streams import Streams
+from ..outside.terms import tokenizer_folder
 from .adapters import TensorRtLoader
 from .backend import TensorRtBackend
 from .options import TRANSCEIVER, llm_arguments, with_grammars, with_role

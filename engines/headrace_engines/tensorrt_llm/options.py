@@ -4,9 +4,9 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from ..contract.handover import HELD_S
 from ..contract.launch import Role, StartError
-from ..contract.reasons import unknown_option
+from ..outside.handover import HELD_S
+from ..outside.reasons import unknown_option
 
 _ENGINE = "TensorRT-LLM"
 _RENAMED = {

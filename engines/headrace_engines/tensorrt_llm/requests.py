@@ -7,9 +7,9 @@ from typing import Any
 from tensorrt_llm.llmapi import GuidedDecodingParams, LoRARequest, SamplingParams
 
 from ..contract import engine_pb2 as pb
-from ..contract.adapter_copies import AdapterCopies
-from ..contract.outside_terms import engine_salt, grammar_with_stops
 from ..contract.refusal import RefusedError
+from ..outside.adapter_copies import AdapterCopies
+from ..outside.terms import engine_salt, grammar_with_stops
 from .adapters import adapter_id
 from .sampling import sampling_arguments
 

@@ -3,11 +3,11 @@
 import logging
 from pathlib import Path
 
-from ..contract.async_engine import AsyncEngine
-from ..contract.guard import guard_children
 from ..contract.launch import Progress, StartError, WorkerSpec, scratch_folder
-from ..contract.reasons import reason_of
-from ..contract.streams import Streams
+from ..outside.async_engine import AsyncEngine
+from ..outside.guard import guard_children
+from ..outside.reasons import reason_of
+from ..outside.streams import Streams
 from .check import describe_installation
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from vllm.lora.punica_wrapper.punica_cpu import PunicaWrapperCPU
 from vllm.lora.request import LoRARequest
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from ..contract.adapter_copies import Copy
-from ..contract.reasons import reason_of
 from ..contract.refusal import RefusedError
+from ..outside.adapter_copies import Copy
+from ..outside.reasons import reason_of
 
 
 def lora_request(copy: Copy) -> LoRARequest:

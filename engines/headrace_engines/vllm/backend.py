@@ -13,10 +13,10 @@ from vllm.v1.engine import EngineCoreEventType, EngineCoreOutput, EngineCoreOutp
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from ..contract import engine_pb2 as pb
-from ..contract.adapter_copies import AdapterCopies
-from ..contract.async_engine import needs_preparing
-from ..contract.handover import seal
-from ..contract.streams import Stream, Streams
+from ..outside.adapter_copies import AdapterCopies
+from ..outside.async_engine import needs_preparing
+from ..outside.handover import seal
+from ..outside.streams import Stream, Streams
 from . import ranks
 from .adapters import lora_request
 from .connector import held_s

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from ..contract.cache_mirror import CacheMirror
-from ..contract.outside_terms import root_of
+from ..outside.cache_mirror import CacheMirror
+from ..outside.terms import root_of
 
 Event = Mapping[str, Any]
 

@@ -1,6 +1,6 @@
 """Imports all that the worker uses of vLLM, and looks for its device."""
 
-from ..contract.check import require_package, run_check
+from ..outside.check import require_package, run_check
 
 
 def _describe() -> str:

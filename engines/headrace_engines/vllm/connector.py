@@ -6,8 +6,8 @@ import socket
 from importlib.util import find_spec
 from typing import Any
 
-from ..contract.handover import HELD_S, prepare_network
 from ..contract.launch import StartError, WorkerSpec
+from ..outside.handover import HELD_S, prepare_network
 
 _OPTION = "kv_transfer_config"
 _KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}

@@ -1,11 +1,11 @@
 """Threads and memory for vLLM's CPU build, which by default takes most of a host for itself."""
 
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..contract.launch import StartError
+from ..contract.machine import core_of
 
 _BINDING = "VLLM_CPU_OMP_THREADS_BIND"
 _OWN_PROCESS = "VLLM_ENABLE_V1_MULTIPROCESSING"
@@ -60,6 +60,5 @@ def _one_thread_of_each_core(cpus: Sequence[int]) -> list[int]:
     """Hyper-threads of one core share the units that the kernels saturate."""
     cores: dict[str, int] = {}
     for cpu in sorted(cpus):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.setdefault(siblings.read_text() if os.access(siblings, os.R_OK) else str(cpu), cpu)
+        cores.setdefault(core_of(cpu), cpu)
     return list(cores.values())

@@ -10,9 +10,9 @@ from vllm.v1.structured_output.backend_guidance import GuidanceBackend
 
 from ..contract import CONTRACT_VERSION
 from ..contract import engine_pb2 as pb
-from ..contract.handover import ROLES, kv_format
 from ..contract.launch import StartError, WorkerSpec
 from ..contract.weights import weight_bytes
+from ..outside.handover import ROLES, kv_format
 from . import ranks
 
 SCHEDULER = f"{__package__}.grammars.make_scheduler"

@@ -9,7 +9,7 @@ import logging
 import os
 from pathlib import Path
 
-from ..contract.reasons import reason_of
+from ..outside.reasons import reason_of
 
 _FAILURES = "failures"
 

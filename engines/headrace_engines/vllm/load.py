@@ -13,11 +13,11 @@ from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.utils.cpu_resource_utils import get_allowed_cpu_list, get_memory_node_info
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from ..contract.adapter_copies import AdapterCopies
 from ..contract.launch import Progress, StartError, WorkerSpec
-from ..contract.outside_terms import tokenizer_folder
-from ..contract.streams import Streams
 from ..contract.weights import weight_bytes
+from ..outside.adapter_copies import AdapterCopies
+from ..outside.streams import Streams
+from ..outside.terms import tokenizer_folder
 from . import cpu, ranks
 from .adapters import VllmLoader
 from .backend import VllmBackend

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..contract.launch import StartError
-from ..contract.reasons import reason_of, unknown_option
+from ..outside.reasons import reason_of, unknown_option
 
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 

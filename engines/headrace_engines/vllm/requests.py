@@ -13,9 +13,9 @@ from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.input_processor import InputProcessor
 
 from ..contract import engine_pb2 as pb
-from ..contract.handover import unseal
-from ..contract.outside_terms import engine_salt, grammar_with_stops
 from ..contract.refusal import RefusedError
+from ..outside.handover import unseal
+from ..outside.terms import engine_salt, grammar_with_stops
 
 
 def core_request(

@@ -5,12 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-from ..contract.async_engine import AsyncEngine
-from ..contract.check import require_package
-from ..contract.guard import guard_children
 from ..contract.launch import Progress, StartError, WorkerSpec, scratch_folder
-from ..contract.reasons import reason_of
-from ..contract.streams import Streams
+from ..outside.async_engine import AsyncEngine
+from ..outside.check import require_package
+from ..outside.guard import guard_children
+from ..outside.reasons import reason_of
+from ..outside.streams import Streams
 from .failure_log import first_failure, keep_failures
 from .ranks import track_openmp_files, track_shared_memory
 

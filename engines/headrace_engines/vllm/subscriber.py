@@ -7,7 +7,7 @@ import zmq
 import zmq.asyncio
 
 from ..contract.launch import StartError
-from ..contract.streams import Streams
+from ..outside.streams import Streams
 from .cache_events import EventTranslator
 
 _CONNECT_TIMEOUT_MS = 60_000

@@ -10,7 +10,7 @@ import psutil
 
 from headrace.workers.hardware import Core, Machine
 from headrace.workers.nvml import VisibleGpus
-from headrace_engines.contract.machine import available_memory_bytes
+from headrace_engines.contract.machine import available_memory_bytes, core_of
 
 _visible_gpus = functools.cache(VisibleGpus)
 
@@ -48,10 +48,7 @@ def cuda_view(gpu: int) -> tuple[dict[str, str], int]:
 def cores_by_node(folder: Path, cpus: frozenset[int]) -> dict[int, tuple[Core, ...]]:
     nodes: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for cpu in sorted(cpus):
-        try:
-            core = (folder / f"cpu{cpu}/topology/thread_siblings_list").read_text()
-        except OSError:
-            core = str(cpu)
+        core = core_of(cpu, folder)
         links = (folder / f"cpu{cpu}").glob("node[0-9]*")
         nodes[next((int(link.name[4:]) for link in links), 0)][core].append(cpu)
     return {node: tuple(map(tuple, cores.values())) for node, cores in sorted(nodes.items())}

@@ -1,4 +1,4 @@
-"""Asks an engine's interpreter whether it can run the engine. `contract.check` answers."""
+"""Asks an engine's interpreter whether it can run the engine. `outside.check` answers."""
 
 import os
 import subprocess

@@ -4,9 +4,9 @@ import pytest
 
 from headrace_engines.contract import engine_pb2 as pb
 from headrace_engines.contract.block_hash import block_hash, root_hash
-from headrace_engines.contract.cache_mirror import CacheMirror
 from headrace_engines.contract.launch import StartError
 from headrace_engines.contract.refusal import RefusedError
+from headrace_engines.outside.cache_mirror import CacheMirror
 from headrace_engines.tensorrt_llm.cache_events import EventTranslator
 from headrace_engines.tensorrt_llm.options import llm_arguments, with_role
 from headrace_engines.tensorrt_llm.sampling import sampling_arguments

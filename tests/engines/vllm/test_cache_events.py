@@ -2,8 +2,8 @@ import pytest
 
 from headrace_engines.contract import engine_pb2 as pb
 from headrace_engines.contract.block_hash import block_hash, root_hash, root_hash_of
-from headrace_engines.contract.cache_mirror import CacheMirror
-from headrace_engines.contract.outside_terms import engine_salt
+from headrace_engines.outside.cache_mirror import CacheMirror
+from headrace_engines.outside.terms import engine_salt
 from headrace_engines.vllm.cache_events import EventTranslator
 
 FIRST = block_hash(root_hash(), [1, 2])

@@ -12,10 +12,10 @@ import time
 from hashlib import blake2b
 from typing import Any
 
-from . import engine_pb2 as pb
-from .block_hash import block_hash, root_hash_of
-from .launch import StartError, WorkerSpec
-from .peers import is_loopback
+from ..contract import engine_pb2 as pb
+from ..contract.block_hash import block_hash, root_hash_of
+from ..contract.launch import StartError, WorkerSpec
+from ..contract.peers import is_loopback
 
 ROLES = {"both": pb.ROLE_UNSPECIFIED, "prefill": pb.ROLE_PREFILL, "decode": pb.ROLE_DECODE}
 HELD_S = 30

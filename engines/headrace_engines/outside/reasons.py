@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from .launch import StartError
+from ..contract.launch import StartError
 
 _MAX_CHARACTERS = 1000
 

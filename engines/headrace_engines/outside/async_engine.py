@@ -8,10 +8,10 @@ import asyncio
 import logging
 from typing import NoReturn, Protocol
 
-from . import engine_pb2 as pb
-from .refusal import RefusedError, check_submit
+from ..contract import engine_pb2 as pb
+from ..contract.refusal import RefusedError, check_submit
+from ..contract.worker import Call
 from .streams import Streams
-from .worker import Call
 
 # Grammars, images and adapters that are being read at once. The others wait, and can be aborted.
 _PREPARED_AT_ONCE = 4

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
-from .launch import StartError, Status
-from .quiet import keep_quiet_and_local
+from ..contract.launch import StartError, Status
+from ..contract.quiet import keep_quiet_and_local
 from .reasons import reason_of
 
 
@@ -23,7 +23,7 @@ def run_check(describe_installation: Callable[[], str]) -> None:
     keep_quiet_and_local()
     try:
         status = Status("ready", describe_installation())
-        from . import worker  # noqa: F401 (what it needs, grpcio and protobuf, must be here too)
+        from ..contract import worker  # noqa: F401 (what it needs, grpcio and protobuf, must be here too)
     except StartError as error:
         status = Status("failed", str(error))
     except Exception as error:

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from headrace_engines.contract.handover import prepare_network, seal, unseal
 from headrace_engines.contract.launch import StartError, WorkerSpec
+from headrace_engines.outside.handover import prepare_network, seal, unseal
 from tests.engines.driver import submit
 
 PARAMETERS = {"blocks": [[3, 4]]}

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
-from . import engine_pb2 as pb
+from ..contract import engine_pb2 as pb
+from ..contract.worker import Call
 from .cache_mirror import CacheMirror
-from .worker import Call
 
 _LONGEST_ERROR = 500
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from . import engine_pb2 as pb
-from .block_hash import root_hash, root_hash_of
-from .launch import WorkerSpec
-from .refusal import RefusedError
+from ..contract import engine_pb2 as pb
+from ..contract.block_hash import root_hash, root_hash_of
+from ..contract.launch import WorkerSpec
+from ..contract.refusal import RefusedError
 
 
 def engine_salt(submit: pb.Submit) -> str | None:

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from . import engine_pb2 as pb
-from .adapter_config import MALFORMED, check_config
-from .adapters import CONFIG_FILE, WEIGHTS_FILE, checked_folder
-from .refusal import RefusedError
+from ..contract import engine_pb2 as pb
+from ..contract.adapter_config import MALFORMED, check_config
+from ..contract.adapters import CONFIG_FILE, WEIGHTS_FILE, checked_folder
+from ..contract.refusal import RefusedError
 from .streams import Streams
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
-from . import engine_pb2 as pb
-from .block_hash import block_hash
+from ..contract import engine_pb2 as pb
+from ..contract.block_hash import block_hash
 
 
 class CacheMirror:

@@ -1,0 +1,1 @@
+"""What the workers on outside engines, vLLM and TensorRT-LLM, share. Start at `async_engine`."""
