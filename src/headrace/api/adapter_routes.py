@@ -34,7 +34,7 @@ async def _load(services: Services, exchange: Exchange, body: bytes) -> None:
     exchange.note_target(name)
     folder = _folder_within(services.settings.adapter_directories, asked.lora_path)
     base_name = asked.base_model_name or _only_language_model(catalog)
-    base = catalog.get(base_name)
+    base = catalog.language_model(base_name)
     if name in catalog.entries:
         raise errors.ConflictError(f"{quoted(name)} is the name of a model.", "lora_name")
     if name in base.scheduler.adapters and not asked.load_inplace:

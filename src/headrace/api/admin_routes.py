@@ -58,7 +58,9 @@ def admin_routes() -> APIRouter:
 
     @router.get(_WORKERS, summary="List a model's workers")
     async def list_workers(services: _Lister, model: str) -> WorkerList:
-        return WorkerList(list(map(_status, services.catalog.get(model).replicas.everyone)))
+        return WorkerList(
+            list(map(_status, services.catalog.language_model(model).replicas.everyone))
+        )
 
     @router.post(
         _WORKERS,
@@ -68,7 +70,9 @@ def admin_routes() -> APIRouter:
     )
     async def add_worker(services: _Adder, model: str, request: Request) -> WorkerStatus:
         wanted = json_body.convert(await _document(request), _NewWorker)
-        return _status(await services.catalog.get(model).replicas.add(wanted.engine, wanted.role))
+        return _status(
+            await services.catalog.language_model(model).replicas.add(wanted.engine, wanted.role)
+        )
 
     @router.patch(
         _WORKERS + "/{worker}",
@@ -79,11 +83,13 @@ def admin_routes() -> APIRouter:
         services: _Changer, model: str, worker: str, request: Request
     ) -> WorkerStatus:
         change = json_body.convert(await _document(request), _WorkerChange)
-        return _status(services.catalog.get(model).replicas.set_draining(worker, change.draining))
+        return _status(
+            services.catalog.language_model(model).replicas.set_draining(worker, change.draining)
+        )
 
     @router.delete(_WORKERS + "/{worker}", status_code=204, summary="Drain a worker, and end it")
     async def remove_worker(services: _Remover, model: str, worker: str) -> Response:
-        await services.catalog.get(model).replicas.remove(worker)
+        await services.catalog.language_model(model).replicas.remove(worker)
         return Response(status_code=204)
 
     return router

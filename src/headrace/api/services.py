@@ -74,4 +74,4 @@ class Services:
     def language_model(self, name: str) -> LanguageModel:
         """The one with this name's tokenizer: for an adapter, its base."""
         adapted = self.catalog.adapted(name)
-        return self.catalog.get(name) if adapted is None else adapted.base
+        return self.catalog.language_model(name) if adapted is None else adapted.base

@@ -27,13 +27,13 @@ def chat(
 ) -> None:
     """Chat with a served model. Each line is a turn; Ctrl-C stops an answer, Ctrl-D leaves."""
     # httpx is slow to import, and `serve` has no use for it.
-    from headrace.cli.chat_client import ChatClient
+    from headrace.cli.client import Client
 
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     is_interactive = sys.stdin.isatty()
-    with contextlib.closing(ChatClient(url, api_key, cacert, cert)) as client:
+    with contextlib.closing(Client(url, api_key, cacert, cert)) as client:
         model = model or client.first_model()
         if is_interactive:
             print(printable(f"Chatting with {model}. Ctrl-C stops an answer, Ctrl-D leaves."))

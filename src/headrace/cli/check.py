@@ -16,9 +16,9 @@ from headrace.cli.equivalent import serve_commands
 from headrace.cli.flags import parse_interpreters
 from headrace.cli.model_flags import refuse_flags_for_one_model
 from headrace.cli.repository_flags import RepositoryFlags
-from headrace.cli.serve import known_flags, models_at_start
+from headrace.cli.serve import models_at_start
 from headrace.cli.terminal_text import printable
-from headrace.cli.triton_flags import read_triton_flags
+from headrace.cli.triton_flags import NAMES, read_triton_flags
 from headrace.core.errors import OperatorError
 
 
@@ -44,7 +44,7 @@ def check(
     given = parsed.params
     triton = read_triton_flags(given["engine_flags"] or (), os.environ)
     if triton.others:
-        raise unknown_flag(triton.others[0], known_flags(parsed))
+        raise unknown_flag(triton.others[0], parsed, NAMES)
     refuse_flags_for_one_model(given)
     flagged = RepositoryFlags(None, given["model_repository"]).repositories
     repositories = [each for each in (given["model"], *flagged) if each]

@@ -3,11 +3,14 @@
 import difflib
 import json
 from collections.abc import Collection, Sequence
+from typing import Annotated
 
 import typer
 
 CARRIER = "--\0"
 """The flag in which they get past the parser. No command line can hold a NUL, so it is private."""
+
+EngineFlags = Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)]
 
 
 def with_engine_flags_wrapped(arguments: Sequence[str], known: Collection[str]) -> list[str]:
@@ -44,8 +47,12 @@ def parse_engine_flags(given: Sequence[str]) -> dict[str, object]:
     return options
 
 
-def unknown_flag(entry: str, known: Collection[str]) -> typer.TyperException:
+def unknown_flag(
+    entry: str, context: typer.Context, others: Collection[str] = ()
+) -> typer.TyperException:
+    """`others` are names that the command takes beside those of its parser."""
     flag = "--" + entry.partition("=")[0]
-    alike = difflib.get_close_matches(flag, [name for name in known if name != CARRIER], n=1)
+    known = [name for each in context.command.params for name in each.opts if name != CARRIER]
+    alike = difflib.get_close_matches(flag, [*known, *(f"--{name}" for name in others)], n=1)
     hint = f"did you mean {alike[0]}?" if alike else "an engine's own flags need MODEL and --engine"
     return typer.TyperException(f"No such option: {flag}; {hint}")

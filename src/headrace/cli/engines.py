@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.flags import flag, parse_interpreters
+from headrace.cli.flags import EnginePython, parse_interpreters
 from headrace.cli.terminal_text import printable
 from headrace.workers import installation
 from headrace.workers.environments import ENGINES, engine_named
@@ -19,12 +19,7 @@ log = logging.getLogger(__name__)
 
 
 @engines.command("list")
-def list_engines(
-    engine_python: Annotated[
-        list[str] | None,
-        flag("engine-python", "Check this interpreter for it.", metavar="ENGINE=INTERPRETER"),
-    ] = None,
-) -> None:
+def list_engines(engine_python: EnginePython = None) -> None:
     """Say which engines can be used here, and why the others cannot."""
     chosen = parse_interpreters(engine_python or ())
     with ThreadPoolExecutor() as threads:

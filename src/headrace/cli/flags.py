@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -55,6 +55,11 @@ def parse_json(text: str) -> object:
         return json.loads(text)
     except ValueError as error:
         raise typer.BadParameter(f"it is not JSON: {error}.") from None
+
+
+EnginePython = Annotated[
+    list[str] | None, flag("engine-python", "An engine's Python.", metavar="ENGINE=INTERPRETER")
+]
 
 
 def parse_interpreters(entries: Iterable[str]) -> dict[str, str]:

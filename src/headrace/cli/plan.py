@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from headrace.cli.engine_flags import CARRIER, unknown_flag
+from headrace.cli.engine_flags import EngineFlags, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
 from headrace.cli.flags import parse_size
 from headrace.cli.model_flags import ModelFlags, refuse_flags_for_one_model
@@ -31,7 +31,7 @@ def plan(
     ] = 2048,
     *,
     one_model: ModelFlags,
-    engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
+    engine_flags: EngineFlags = None,
 ) -> None:
     """Print each worker's GPUs or cores, its KV cache and the streams that fit in it.
 
@@ -51,8 +51,7 @@ def plan(
 
     model = where.model
     if engine_flags and (model is None or one_model.engine_name == EMBEDDED):
-        known = [name for option in context.command.params for name in option.opts]
-        raise unknown_flag(engine_flags[0], known)
+        raise unknown_flag(engine_flags[0], context)
     where.require_one()
     target = this_machine() if machine is None else described_machine(machine)
     if model is None or is_remote(model) or _is_repository(model):

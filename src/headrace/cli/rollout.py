@@ -27,12 +27,10 @@ class _Server:
     as_json: Annotated[bool, typer.Option("--json", help="Print the server's answer.")] = False
 
     def ask(self, method: str, model: str | None, action: str = "", body: object = None) -> None:
-        from headrace.cli.chat_client import ChatClient  # late, as in `chat`
+        from headrace.cli.client import Client  # late, as in `chat`
 
         path = "rollouts" if model is None else f"models/{quote(model, safe='')}/rollout{action}"
-        with contextlib.closing(
-            ChatClient(self.url, self.admin_key, self.cacert, self.cert)
-        ) as client:
+        with contextlib.closing(Client(self.url, self.admin_key, self.cacert, self.cert)) as client:
             answer = client.administer(method, path, body)
         lines = (line for each in answer.get("rollouts", [answer]) for line in _lines(each))
         print(json.dumps(answer, indent=2) if self.as_json else printable("\n".join(lines)))

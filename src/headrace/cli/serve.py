@@ -11,9 +11,9 @@ import typer
 from headrace.cli.api_flags import ApiFlags
 from headrace.cli.cluster_flags import ClusterFlags
 from headrace.cli.control_flags import ControlFlags
-from headrace.cli.engine_flags import CARRIER, unknown_flag
+from headrace.cli.engine_flags import EngineFlags, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
-from headrace.cli.flags import flag, parse_interpreters, port_flag, size_flag
+from headrace.cli.flags import EnginePython, flag, parse_interpreters, port_flag, size_flag
 from headrace.cli.fleet_flags import FleetFlags
 from headrace.cli.key_flags import KeyFlags
 from headrace.cli.listeners import listeners
@@ -50,9 +50,7 @@ def serve(
     http_max_input_size: Annotated[
         int, size_flag("http-max-input-size", "The largest request body, in bytes.")
     ] = 64 << 20,
-    engine_python: Annotated[
-        list[str] | None, flag("engine-python", "An engine's Python.", metavar="ENGINE=INTERPRETER")
-    ] = None,
+    engine_python: EnginePython = None,
     *,
     access: KeyFlags,
     api_flags: ApiFlags,
@@ -61,7 +59,7 @@ def serve(
     hosts: ClusterFlags,
     logs: ServerLogFlags,
     one_model: ModelFlags,
-    engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
+    engine_flags: EngineFlags = None,
 ) -> None:
     """Serve one model, or a model repository.
 
@@ -76,7 +74,7 @@ def serve(
     if triton.refusals:
         raise OperatorError(triton.refusals[0])
     if triton.others and (engine_name == EMBEDDED or where.model is None):
-        raise unknown_flag(triton.others[0], known_flags(context))
+        raise unknown_flag(triton.others[0], context, NAMES)
     where.require_one()
     given = None
     if where.model is not None:
@@ -157,8 +155,3 @@ def models_at_start(mode: str, named: Sequence[str]) -> Sequence[str]:
     if named and mode != "explicit":
         raise OperatorError("--load-model needs --model-control-mode explicit")
     return named if mode == "explicit" else ("*",)
-
-
-def known_flags(context: typer.Context) -> list[str]:
-    ours = [name for option in context.command.params for name in option.opts]
-    return [*ours, *(f"--{name}" for name in NAMES)]

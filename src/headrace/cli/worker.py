@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace.cli.cluster_flags import JoinFlags
-from headrace.cli.engine_flags import CARRIER, unknown_flag
+from headrace.cli.engine_flags import EngineFlags, unknown_flag
 from headrace.cli.flag_groups import with_flag_groups
-from headrace.cli.flags import flag, parse_interpreters
+from headrace.cli.flags import EnginePython, flag, parse_interpreters
 from headrace.cli.log_flags import LogFlags
 from headrace.cli.model_flags import ModelFlags
 from headrace.cli.progress import ProgressLog
@@ -50,14 +50,12 @@ def worker(
         Path | None,
         flag("ready-file", "It exists while a server has this worker in service.", metavar="FILE"),
     ] = None,
-    engine_python: Annotated[
-        list[str] | None, flag("engine-python", "An engine's Python.", metavar="ENGINE=INTERPRETER")
-    ] = None,
+    engine_python: EnginePython = None,
     *,
     joining: JoinFlags,
     logs: LogFlags,
     one_model: ModelFlags,
-    engine_flags: Annotated[list[str] | None, typer.Option(CARRIER, hidden=True)] = None,
+    engine_flags: EngineFlags = None,
 ) -> None:
     """Run one worker of an LLM, for servers on other hosts.
 
@@ -66,8 +64,7 @@ def worker(
     """
     logs.start()
     if engine_flags and one_model.engine_name == EMBEDDED:
-        known = [name for option in context.command.params for name in option.opts]
-        raise unknown_flag(engine_flags[0], known)
+        raise unknown_flag(engine_flags[0], context)
     _refuse_server_flags(one_model)
     source = one_model.source(model, engine_flags or ())
     source = dataclasses.replace(source, groups=(dataclasses.replace(source.groups[0], role=role),))

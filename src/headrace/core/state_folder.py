@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from headrace.core.errors import OperatorError
+from headrace.core.user_folders import user_folder
 
 _T = TypeVar("_T")
 
@@ -24,9 +25,8 @@ class _Saved(msgspec.Struct):
 
 def default_state_directory(repositories: Sequence[str]) -> Path:
     """Servers of different repositories keep apart."""
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (never raises)
     digest = hashlib.sha256(ascii(sorted(repositories)).encode()).hexdigest()
-    return Path(home, "headrace", digest[:16])
+    return user_folder("STATE") / digest[:16]
 
 
 class StateFolder:

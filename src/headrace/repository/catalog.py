@@ -175,7 +175,7 @@ class Catalog:
         model, canary = self.find(name, version), self.entries[name].canary
         return [model, canary.candidate] if canary and version in _ANY_VERSION else [model]
 
-    def get(self, name: str) -> LanguageModel:
+    def language_model(self, name: str) -> LanguageModel:
         if not isinstance(model := self.find(name), ServedLanguageModel):
             raise InvalidRequestError(f"The model {name!r} is not an LLM.", "model")
         return model.language

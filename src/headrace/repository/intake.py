@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from headrace.core.errors import (
-    OperatorError,
-)
+from headrace.core.errors import OperatorError
 from headrace.repository.layout import Reading, Source
 from headrace.repository.model_config import ConfigFile
 from headrace.repository.replacement import Replacement

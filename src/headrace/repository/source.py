@@ -50,6 +50,17 @@ class WorkerGroup:
 
     load_timeout_s: float | None = None
 
+    def __post_init__(self) -> None:
+        # The outside engines take dashes too, and placement must see an option however it is spelt.
+        if self.engine != EMBEDDED:
+            options = {str(key).replace("-", "_"): value for key, value in self.options.items()}
+            object.__setattr__(self, "options", options)
+
+    @property
+    def count(self) -> int:
+        """Of the workers that it starts with. One that is for each GPU counts once."""
+        return sum(each.count for each in self.instances)
+
 
 @dataclass(frozen=True)
 class ModelSource:

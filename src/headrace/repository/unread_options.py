@@ -32,4 +32,4 @@ UNREAD = {
 def unread_options(group: WorkerGroup) -> Iterator[str]:
     """Those that the group was given. The embedded engine and TensorRT-LLM refuse them anyway."""
     if group.engine == "vllm":
-        yield from (name for key in group.options if (name := key.replace("-", "_")) in UNREAD)
+        yield from (name for name in group.options if name in UNREAD)

@@ -9,8 +9,8 @@ from headrace.telemetry.metrics import Histogram
 from headrace.telemetry.text_format import Sample, family_text
 
 _OURS = (
-    *("headrace_", "nv_inference_", "nv_model_load_", "nv_cpu_", "nv_gpu_", "nv_energy_"),
-    *("process_cpu_", "process_resident_", "process_virtual_", "process_start_time_"),
+    *("headrace_", "nv_inference_", "nv_cache_", "nv_model_load_", "nv_cpu_", "nv_gpu_"),
+    *("nv_energy_", "process_cpu_", "process_resident_", "process_virtual_", "process_start_time_"),
     *("process_open_fds", "process_max_fds"),
 )
 _MAX_SERIES = 10_000

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
+from headrace.core.user_folders import user_folder
 from headrace_engines.contract import launch
 
 SERVER_KEYS = ("HEADRACE_API_KEY", "HEADRACE_ADMIN_KEY", "HEADRACE_JOIN_SECRET")
@@ -50,10 +51,7 @@ def engine_named(name: str) -> str:
 
 def environment_link(engine: str) -> Path:
     """Points to the engine's own environment, from the moment that one is complete."""
-    data = Path(os.environ.get("XDG_DATA_HOME", ""))
-    if not data.is_absolute():
-        data = Path.home() / ".local/share"
-    return data / "headrace/engines" / engine
+    return user_folder("DATA") / "engines" / engine
 
 
 def without_secrets(*others: str) -> dict[str, str]:

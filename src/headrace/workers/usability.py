@@ -1,6 +1,5 @@
 """Asks an engine's interpreter whether it can run the engine. `outside.check` answers."""
 
-import os
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from headrace import __version__
 from headrace.core.errors import OperatorError
-from headrace.workers.environments import ENGINES, interpreter_for, lend_engines
+from headrace.workers.environments import ENGINES, interpreter_for, lend_engines, without_secrets
 from headrace_engines.contract.launch import Status
 
 # An engine's first import compiles thousands of modules.
@@ -40,7 +39,7 @@ def check_engine(engine: str, chosen: str | None) -> Usability:
 
 
 def _ask(interpreter: str, package: str) -> Status:
-    environment = dict(os.environ)
+    environment = without_secrets()
     with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
         lend_engines(Path(folder), environment)
         try:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from headrace.core.errors import OperatorError
 from headrace.workers.environments import interpreter_for
 from tests.engines.conformance.workers import stand_in_python
 from tests.server.running_server import run_headrace
@@ -32,6 +33,14 @@ def engines(tmp_path, monkeypatch):
 
 def rows(listing):
     return dict(line.split(None, 1) for line in listing.stdout.splitlines())
+
+
+def test_a_user_with_no_home_is_told_that_an_engine_is_not_installed(monkeypatch):
+    for name in ("HOME", "XDG_DATA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    with pytest.raises(OperatorError, match="TensorRT-LLM is not installed"):
+        interpreter_for("tensorrtllm", None)
 
 
 def test_the_list_says_what_is_usable_and_how_to_get_the_rest(engines, tmp_path):

@@ -100,6 +100,10 @@ def test_replicas_get_the_gpus_that_triton_would_give_them(llm, instances, ranks
     assert groups(gpus(4), llm(*instances, **{TP: ranks})) == [wanted]
 
 
+def test_an_option_counts_when_it_is_spelt_with_dashes_as_the_engine_allows(llm):
+    assert groups(gpus(4), llm(**{"tensor-parallel-size": 2})) == [[(0, 1)]]
+
+
 def test_workers_that_may_be_added_have_their_gpus_from_the_start(llm):
     source = llm()
     growing = replace(source, groups=(replace(source.groups[0], max_replicas=3),))

@@ -3,6 +3,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from headrace.telemetry.custom_metrics import CustomMetrics
 from headrace.telemetry.exposition import Exposition
 from headrace.telemetry.inference import InferStats
 from headrace.telemetry.metrics import ModelMetrics
@@ -51,6 +52,13 @@ def test_the_manual_lists_exactly_the_metrics_there_are():
     assert set(re.findall(r"^\| `((?:headrace|nv)_\w+)", manual, re.MULTILINE)) == set(exposed)
     under_vllm_names = re.findall(r"# TYPE (vllm:\w+)", Exposition({}).render().decode())
     assert set(re.findall(r"`(vllm:\w+)", manual)) == set(under_vllm_names)
+
+
+def test_a_python_model_cannot_take_a_name_that_the_server_has():
+    text = Exposition({}).render().decode() + models_text([({}, InferStats())])
+    for name in re.findall(r"# TYPE (\w+) ", text):
+        refusal = CustomMetrics().apply(None, (name, "", "counter", {}, ()), "increment", 1)
+        assert "among the server's own" in str(refusal), name
 
 
 def test_vllm_names_carry_the_same_numbers(server):

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
-from headrace.core.threads import on_daemon_thread
+from headrace.core.tasks import on_daemon_thread
 from headrace.repository.hub.cache import (
     INDEX_SUFFIX,
     SAFETENSORS,

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import replace
 
-from headrace.core.threads import on_daemon_thread
+from headrace.core.tasks import on_daemon_thread
 from headrace.repository.language.identity import identity_of
 from headrace.repository.language.worker_plans import local_plans
 from headrace.repository.placement.allocator import Allocator

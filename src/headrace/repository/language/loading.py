@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
-from headrace.core.threads import on_daemon_thread
+from headrace.core.tasks import on_daemon_thread
 from headrace.fleet.guests import Guests
 from headrace.fleet.joined import NO_WORKER
 from headrace.fleet.replica import Surroundings
@@ -24,7 +24,7 @@ from headrace.repository.placement.allocator import Allocator
 from headrace.repository.placement.needs import refuse_bounds
 from headrace.repository.ray.replica import ray_slots
 from headrace.repository.served import LoadSettings
-from headrace.repository.source import ModelSource, WorkerGroup
+from headrace.repository.source import ModelSource
 from headrace.telemetry.metrics import ModelMetrics
 from headrace.text.codec import TextCodec
 from headrace.text.sampling import SamplingDefaults
@@ -95,25 +95,19 @@ async def serving(
         )
 
 
-def _count_of(group: WorkerGroup) -> int:
-    return sum(each.count for each in group.instances)
-
-
 def _has_own_workers(source: ModelSource) -> bool:
-    return any(_count_of(group) for group in source.groups)
+    return any(group.count for group in source.groups)
 
 
 def _check_counts(source: ModelSource, *, can_be_joined: bool) -> None:
     refuse_bounds(source.groups[0])
-    if not (
-        can_be_joined or any(_count_of(each) and each.role != "prefill" for each in source.groups)
-    ):
+    if not (can_be_joined or any(each.count and each.role != "prefill" for each in source.groups)):
         raise OperatorError("it has no workers of its own, and none can join: add --join-port")
 
 
 def _with_spares(source: ModelSource, slots: list[Slot]) -> list[Slot]:
     """The first group's slots come first, as many as it may ever fill."""
-    least, most = _count_of(source.groups[0]), source.groups[0].max_replicas or 0
+    least, most = source.groups[0].count, source.groups[0].max_replicas or 0
     return [
         replace(slot, can_scale=at < most, is_spare=least <= at < most)
         for at, slot in enumerate(slots)

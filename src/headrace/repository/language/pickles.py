@@ -17,8 +17,7 @@ def may_unpickle(group: WorkerGroup) -> bool:
 
 def check_weights(group: WorkerGroup, checkpoint: Path) -> None:
     """Raises OperatorError. The embedded engine reads nothing but safetensors."""
-    options = {name.replace("-", "_"): value for name, value in group.options.items()}
-    form = str(options.get("load_format")).lower()
+    form = str(group.options.get("load_format")).lower()
     if group.engine == EMBEDDED or may_unpickle(group) or form == "dummy":
         return
     safe = ("*.safetensors", "*.engine") if group.engine == "tensorrtllm" else ("*.safetensors",)

@@ -36,7 +36,7 @@ async def local_plans(
     """The checkpoint, the tokenizer's folder, and plans whose GPUs are held until it is left."""
     # What can be refused is refused before the weights are downloaded.
     for group in source.groups:
-        if any(each.count for each in group.instances):
+        if group.count:
             interpreter_of(group, interpreters)
     await fetch_outline(source.location)
     with allocator.holding(source, one_replica=one_replica) as placements:
@@ -101,7 +101,7 @@ def _memory_options(
     machine: Machine, placement: Placement, group: WorkerGroup
 ) -> dict[str, object]:
     """What holds the engine to its share, unless the operator has set that."""
-    given = {name.replace("-", "_") for name, value in group.options.items() if value is not None}
+    given = {name for name, value in group.options.items() if value is not None}
     if placement.utilization is None or UTILIZATION in given:
         return {}
     if group.engine != "tensorrtllm":

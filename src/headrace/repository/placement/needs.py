@@ -100,11 +100,10 @@ def places_itself(options: Mapping[str, object]) -> bool:
 
 
 def refuse_bounds(group: WorkerGroup) -> None:
-    count = sum(each.count for each in group.instances)
-    if group.max_replicas is not None and not 0 < count <= group.max_replicas:
+    if group.max_replicas is not None and not 0 < group.count <= group.max_replicas:
         raise OperatorError(
             f"to scale up to {group.max_replicas} replicas, it must start with 1 to that many, "
-            f"not {count}"
+            f"not {group.count}"
         )
 
 

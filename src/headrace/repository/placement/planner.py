@@ -132,7 +132,7 @@ def _changes(machine: Machine, model: Model, need: Need) -> Iterator[_Change]:
     assert need.group is not None
     options, shape, is_on_gpu = need.group.options, model.outline.shape, need.gpus != ()
     ranks = count_of(options, _RANKS) or 1
-    replicas = need.group.max_replicas or sum(each.count for each in need.group.instances)
+    replicas = need.group.max_replicas or need.group.count
     singles: list[_Change] = [
         {name: None} for name in (CACHE_BYTES, UTILIZATION) if name in options
     ]

@@ -63,14 +63,13 @@ async def ray_slots(
 ) -> list[Slot]:
     """In the order of the groups, as many as each may ever fill. Raises OperatorError."""
     nodes = await cluster.nodes()
-    least = [sum(each.count for each in group.instances) for group in source.groups]
-    most = [group.max_replicas or count for group, count in zip(source.groups, least, strict=True)]
+    most = [group.max_replicas or group.count for group in source.groups]
     location = source.location
     if isinstance(location, HubModel):
         # A branch may move before a node downloads it.
         location = HubModel(location.name, guests.identity.revision or location.revision)
     slots, needed = [], []
-    for group, at_first, at_most in zip(source.groups, least, most, strict=True):
+    for group, at_most in zip(source.groups, most, strict=True):
         order = Order(
             "",
             bundle_of(group, nodes, sum(most)),
@@ -86,7 +85,7 @@ async def ray_slots(
         )
         make = partial(RayReplica, cluster, guests, order, around)
         slots += [Slot(group.engine, group.role, make)] * at_most
-        needed += [order.bundle] * at_first
+        needed += [order.bundle] * group.count
     refuse_misfit(needed, nodes)
     return slots
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal
 
 from headrace.core.errors import OperatorError
+from headrace.core.tasks import together
 from headrace.repository.remote.bucket import CHANGED, Bucket
 from headrace.repository.remote.copies import Copies, locked, on_disk
 from headrace.repository.remote.listing import Listing, Object, Settling, models_among
@@ -143,12 +144,7 @@ class Mirror:
                 await copies.receive(each, self._bucket.read(each))
 
         queue = iter(objects)
-        try:
-            async with asyncio.TaskGroup() as downloads:
-                for _ in range(_DOWNLOADS_AT_ONCE):
-                    downloads.create_task(take_from(queue))
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from None
+        await together(take_from(queue) for _ in range(_DOWNLOADS_AT_ONCE))
 
     def _failure(self, name: str, cause: str) -> OperatorError:
         kind = RepeatedError if self._failures.get(name) == cause else OperatorError

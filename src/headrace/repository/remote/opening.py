@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
+from headrace.core.user_folders import user_folder
 from headrace.repository.remote.address import Address
 from headrace.repository.remote.bucket import Bucket
 from headrace.repository.remote.credentials import access_to
@@ -43,5 +44,4 @@ def open_mirrors(urls: Sequence[str], cache: Path | None, settle_s: float) -> li
 def _default_cache(address: Address) -> Path:
     if tritons := os.environ.get(_TRITONS_FOLDERS[address.provider]):
         return Path(tritons)
-    caches = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (caches if caches.is_absolute() else Path.home() / ".cache") / "headrace/repositories"
+    return user_folder("CACHE") / "repositories"

@@ -1,9 +1,9 @@
 """An LLM's answer as responses with tensors. Each has an element for every choice."""
 
-import asyncio
 from collections.abc import Container
 
 from headrace.core.inference import InferResponse, Receiver
+from headrace.core.tasks import together
 from headrace.repository.language.live_generation import LiveGeneration
 from headrace.repository.text_tensors.dialect import Dialect, Progress, TextCall, output_tensors
 
@@ -33,10 +33,5 @@ async def respond(
             if call.streams and has_news and not all(each.finish_reason for each in choices):
                 receiver(news(), False)
 
-    try:
-        async with asyncio.TaskGroup() as group:
-            for number in range(len(choices)):
-                group.create_task(follow(number))
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
+    await together(map(follow, range(len(choices))))
     return news()

@@ -1,4 +1,4 @@
-"""As much of OpenAI's API as `headrace chat` needs."""
+"""As much of a server's API as `headrace chat` and `headrace rollout` need."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ _TIMEOUT = httpx.Timeout(None, connect=10)
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-class ChatClient:
+class Client:
     def __init__(
         self, url: str, api_key: str | None, cacert: Path | None = None, cert: Path | None = None
     ) -> None:

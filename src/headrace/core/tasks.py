@@ -1,12 +1,22 @@
-"""Work that blocks, kept off the event loop."""
+"""Two ways to wait for work that asyncio lacks."""
 
 import asyncio
 import concurrent.futures
 import threading
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+
+
+async def together(work: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """The first to fail cancels the others, and its error is raised as it is, in no group."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for each in work:
+                group.create_task(each)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
 
 
 async def on_daemon_thread(work: Callable[[], _T]) -> _T:
