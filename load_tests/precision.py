@@ -1,4 +1,4 @@
-"""How far bf16 and int8 stray from fp32: `python -m load_tests.precision [MODEL ...]`.
+"""How far each width strays from fp32: `python -m load_tests.precision [MODEL ...]`.
 
 The reference is transformers in fp32. It answers each question greedily. Then every width is fed
 the same tokens, and its distribution at each position of the answer is compared with the reference.
@@ -12,6 +12,7 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
+from headrace_engines.contract.embedded_options import Quantization
 from headrace_engines.contract.machine import usable_cores
 from headrace_engines.embedded.native.runner import NativeRunner
 from headrace_engines.embedded.runner import BLOCK_SIZE, Chunk
@@ -33,6 +34,7 @@ QUESTIONS = [
 ]
 ANSWER_TOKENS = 200
 CONTEXT = 512
+QUANTIZATIONS: dict[str, Quantization] = {"int8": "int8", "int4": "int4"}
 
 Predict = Callable[[list[int], int], torch.Tensor]
 """The logits after each of the last so many tokens."""
@@ -40,7 +42,7 @@ Predict = Callable[[list[int], int], torch.Tensor]
 
 def headrace(folder: Path, width: str) -> Predict:
     dtype = "float32" if width == "float32" else "bfloat16"
-    runner = NativeRunner(folder, dtype, "int8" if width == "int8" else None, usable_cores())
+    runner = NativeRunner(folder, dtype, QUANTIZATIONS.get(width), usable_cores())
     blocks = list(range(CONTEXT // BLOCK_SIZE))
     runner.load(len(blocks), CONTEXT, CONTEXT, lambda *_: None)
     return lambda tokens, last: torch.tensor(runner.forward([Chunk(0, tokens, 0, blocks, last)]))
@@ -80,7 +82,7 @@ def report(name: str) -> None:
         return torch.cat([predict(*sample).double().log_softmax(-1) for sample in samples])
 
     reference = log_probabilities(from_transformers(model))
-    for width in ("float32", "bfloat16", "int8"):
+    for width in ("float32", "bfloat16", *QUANTIZATIONS):
         ours = log_probabilities(headrace(folder, width))
         agreement = (ours.argmax(-1) == reference.argmax(-1)).double().mean()
         divergence = (reference.exp() * (reference - ours)).sum(-1)

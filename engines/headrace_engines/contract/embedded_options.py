@@ -15,6 +15,7 @@ from .sizing import GPU_MEMORY_UTILIZATION, default_max_num_seqs
 _T = TypeVar("_T")
 
 Device = Literal["cpu", "cuda"]
+Quantization = Literal["int8", "int4"]
 Method = Literal["ngram", "draft_model"]
 Dtype = Literal["float32", "bfloat16", "float16"]
 
@@ -26,7 +27,7 @@ _DTYPES: dict[str, Dtype | None] = {
     "float16": "float16",
     "half": "float16",
 }
-_QUANTIZATIONS: dict[str, Literal["int8"]] = {"int8": "int8"}
+_QUANTIZATIONS: dict[str, Quantization] = {"int8": "int8", "int4": "int4"}
 _DEVICES: dict[str, Device | None] = {"auto": None, "cpu": "cpu", "cuda": "cuda"}
 _METHODS: dict[str, Method] = {"ngram": "ngram", "draft_model": "draft_model"}
 _MAX_THREADS = 256
@@ -43,7 +44,7 @@ class SpeculativeConfig:
     model: str | None
     """The draft's folder. The server turns a hub name into one."""
 
-    quantization: Literal["int8"] | None
+    quantization: Quantization | None
     num_speculative_tokens: int
     prompt_lookup_min: int
     prompt_lookup_max: int
@@ -54,7 +55,7 @@ class Options:
     """None leaves the choice to the checkpoint or the machine."""
 
     dtype: Dtype | None
-    quantization: Literal["int8"] | None
+    quantization: Quantization | None
     max_model_len: int | None
     max_num_seqs: int
     max_num_batched_tokens: int

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 _MOST_RANKS_SUGGESTED = 16
+# With four bytes of scales for each group.
+_INT8_BYTES = 1 + 4 / 64
+_INT4_BYTES = 1 / 2 + 4 / 32
 
 
 def rank_counts(heads: int, kv_heads: int) -> list[int]:
@@ -40,12 +43,21 @@ class Shape:
         """Of the rank that has the most. Norms and biases are too small to count."""
         heads = _part(self.heads, ranks) + _part(self.kv_heads, ranks)
         layer = 2 * heads * self.head_dim + 3 * _part(self.intermediate_size, ranks)
-        tables = _part(self.vocab_size, ranks) * (1 if self.tied_embeddings else 2)
-        return (self.layers * layer + tables) * self.hidden_size
+        return self.layers * layer * self.hidden_size + self._table_elements(ranks)
+
+    def rank_weight_bytes(self, ranks: int, element_bytes: int, quantization: object) -> int:
+        """Of those matrices. With the embedded engine's int4, the tables keep 8 bits."""
+        elements, tables = self.rank_matrix_elements(ranks), self._table_elements(ranks)
+        if quantization == "int4":
+            return int((elements - tables) * _INT4_BYTES + tables * _INT8_BYTES)
+        return int(elements * (_INT8_BYTES if quantization == "int8" else element_bytes))
 
     def rank_token_elements(self, ranks: int) -> int:
         """Of one token's keys and values, over all layers."""
         return 2 * self.layers * _part(self.kv_heads, ranks) * self.head_dim
+
+    def _table_elements(self, ranks: int) -> int:
+        return _part(self.vocab_size, ranks) * (1 if self.tied_embeddings else 2) * self.hidden_size
 
 
 def _part(count: int, ranks: int) -> int:

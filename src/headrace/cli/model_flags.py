@@ -72,7 +72,9 @@ class ModelFlags:
         list[str] | None, flag("lora-modules", "An adapter. Repeatable.", metavar="NAME=FOLDER")
     ] = None
     dtype: Annotated[str | None, flag("dtype", "auto, bfloat16, float32 or float16.")] = None
-    quantization: Annotated[str | None, flag("quantization", "int8, for 8-bit weights.")] = None
+    quantization: Annotated[str | None, flag("quantization", "Of the weights: int8 or int4.")] = (
+        None
+    )
     speculative_config: Annotated[
         object,
         flag("speculative-config", "How tokens are guessed.", parser=parse_json, metavar="JSON"),

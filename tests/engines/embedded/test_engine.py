@@ -45,7 +45,9 @@ def test_a_resumed_stream_is_the_same_stream(driver, folder):
     assert Driver(folder).run(submit(0, PROMPT, 30, whole[:11], **RANDOM)) == [whole[11:]]
 
 
-@pytest.mark.parametrize("options", [{"dtype": "bfloat16"}, {"quantization": "int8"}])
+@pytest.mark.parametrize(
+    "options", [{"dtype": "bfloat16"}, {"quantization": "int8"}, {"quantization": "int4"}]
+)
 def test_a_seeded_stream_is_the_same_in_any_batch_at_any_width(folder, options):
     [alone] = Driver(folder, num_threads=1, **options).generate([PROMPT], 60, **RANDOM)
     crowd = Driver(folder, num_threads=3, max_num_batched_tokens=13, **options)

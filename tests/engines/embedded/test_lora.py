@@ -79,7 +79,12 @@ def assert_is_peft(runner, models, error):
         assert np.linalg.norm(logits - wanted.numpy()) < error * wanted.norm()
 
 
-WIDTHS = [("float32", None, 1e-5), ("bfloat16", None, 0.04), ("bfloat16", "int8", 0.08)]
+WIDTHS = [
+    ("float32", None, 1e-5),
+    ("bfloat16", None, 0.04),
+    ("bfloat16", "int8", 0.08),
+    ("bfloat16", "int4", 0.5),
+]
 
 
 @pytest.mark.parametrize(("dtype", "quantization", "error"), WIDTHS)

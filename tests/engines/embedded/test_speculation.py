@@ -100,6 +100,12 @@ def answers(driver, *submits):
     return merged
 
 
+def test_4_bit_weights_serve_as_a_model_and_as_its_draft(folder):
+    driver = guessing(folder, {"model": str(folder), "quantization": "int4"}, quantization="int4")
+    plain = Driver(folder, num_threads=1, quantization="int4")
+    assert driver.generate(PROMPTS, 40) == plain.generate(PROMPTS, 40)
+
+
 @pytest.mark.parametrize("sampling", SAMPLING)
 def test_tokens_logprobs_and_endings_are_those_of_plain_decoding(
     folder, config, guessable, sampling

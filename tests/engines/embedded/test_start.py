@@ -41,6 +41,7 @@ def folder(tmp_path):
         ({"kv_cache_memory_bytes": 20_000, "max_model_len": 64}, "32 tokens.* 64 needs 32768"),
         ({"kv_cache_memory_bytes": 1e15}, "too little memory"),
         ({"dtype": "half", "quantization": "int8"}, "int8 needs the tuned path, but .*float16"),
+        ({"dtype": "half", "quantization": "int4"}, "int4 needs the tuned path, but .*float16"),
     ],
 )
 def test_a_bad_option(folder, options, cause):
@@ -94,6 +95,7 @@ def test_kernels_built_from_other_sources_are_not_used(monkeypatch):
     ("options", "change", "cause"),
     [
         ({"quantization": "int8"}, {}, "int8 is only for the CPU"),
+        ({"quantization": "int4"}, {}, "int4 is only for the CPU"),
         ({}, {"hidden_act": "gelu"}, "gelu"),
     ],
 )

@@ -35,6 +35,7 @@ def rows(result):
         ({"dtype": torch.bfloat16, "tie_word_embeddings": True}, {}),
         ({"model_type": "qwen3"}, {"dtype": "bfloat16", "max_num_seqs": 2}),
         ({}, {"quantization": "int8", "max_model_len": 100}),
+        ({}, {"quantization": "int4"}),
         ({"model_type": "mistral"}, {"kv_cache_memory_bytes": 100_000}),
     ],
 )

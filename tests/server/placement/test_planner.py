@@ -224,6 +224,7 @@ def test_what_cannot_be_had_is_refused_with_the_numbers(llm, count, instances, o
         (gpus(1, gib=24), {"dtype": "float32"}, "dtype bfloat16"),
         (gpus(1, gib=8), {"engine": "embedded"}, "device cpu"),
         (Machine({}, 12 * GIB), {"engine": "embedded"}, "quantization int8"),
+        (Machine({}, 7 * GIB), {"engine": "embedded"}, "quantization int4"),
     ],
 )
 def test_each_setting_that_a_refusal_offers_works(llm, machine, options, advice):

@@ -3,11 +3,12 @@
 from ctypes import POINTER, Structure, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum
 
-VERSION = 1
+VERSION = 3
 PADDING = 64
 SPAN_TOKENS = 6
 MAX_HEAD_DIM = 256
 INT8_GROUP = 64
+INT4_GROUP = 32
 
 
 def padded(width: int) -> int:
@@ -19,6 +20,7 @@ class Storage(IntEnum):
     bfloat16 = 1
     int8 = 2
     float16 = 3
+    int4 = 4
 
     def bytes_for(self, elements: int) -> int:
         if self is Storage.int8:
@@ -37,7 +39,13 @@ class Rows(Structure):
 
 
 class Matrix(Structure):
-    _fields_ = (("data", c_void_p), ("storage", c_int32), ("depth", c_int32), ("columns", c_int32))
+    _fields_ = (
+        ("data", c_void_p),
+        ("storage", c_int32),
+        ("depth", c_int32),
+        ("columns", c_int32),
+        ("balance", c_void_p),
+    )
 
 
 class Factors(Structure):

@@ -33,6 +33,8 @@ class Kernels:
             *(c_void_p, POINTER(abi.Matrix), c_void_p),
             *(c_int, c_int, c_int, c_void_p),
         )
+        library.headrace_matrix_bytes.argtypes = (POINTER(abi.Matrix),)
+        library.headrace_matrix_bytes.restype = ctypes.c_int64
         library.headrace_run.argtypes = (c_void_p, c_void_p, c_int, c_int, POINTER(abi.Batch))
         self._library = library
         self._pool = library.headrace_start_pool(threads)
@@ -42,6 +44,9 @@ class Kernels:
         self.label = label
         self.threads = threads
         self.lanes: int = library.headrace_lanes()
+
+    def matrix_bytes(self, matrix: abi.Matrix) -> int:
+        return int(self._library.headrace_matrix_bytes(matrix))
 
     def pack(
         self,

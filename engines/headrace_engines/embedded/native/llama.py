@@ -45,7 +45,7 @@ class Llama:
     def build(self, progress: Progress) -> Floats:
         """Returns the buffer of this rank's logits, which is equally wide on all."""
         tensors, program, packer = self._tensors, self._program, self._packer
-        table = packer.side_by_side(tensors.embedding)
+        table = packer.table(tensors.embedding)
         program.embed(table, len(tensors.vocabulary), self._hidden)
         if self._collective:
             program.pause(self._blank_foreign_rows)
@@ -61,7 +61,7 @@ class Llama:
             program.linear(weights, self._hidden, self._gated, Finish.swiglu, norm, modules)
             self._add_to_hidden(layer, "mlp.down_proj", self._gated)
         logits = program.buffer(tensors.shard.longest_part(tensors.config.vocab_size))
-        head = packer.side_by_side(tensors.output) if tensors.output else table
+        head = packer.table(tensors.output) if tensors.output else table
         program.linear(head, self._hidden, logits, norm=packer.vector(tensors.final_norm))
         return logits
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...contract.embedded_options import Dtype
+from ...contract.embedded_options import Dtype, Quantization
 from ..block_bytes import read_blocks, write_blocks
 from ..lora import read_adapter
 from ..parallel.shard import Shard
@@ -36,7 +36,7 @@ class NativeRunner:
         self,
         checkpoint: Path,
         dtype: Dtype | None,
-        quantization: Literal["int8"] | None,
+        quantization: Quantization | None,
         threads: int,
         *,
         max_lora_rank: int = 0,
@@ -56,13 +56,13 @@ class NativeRunner:
         stored_wide = tensors.embedding.weight.storage is Storage.float32
         wide = dtype == "float32" or (dtype is None and stored_wide)
         self._cache_storage = cache = Storage.float32 if wide else Storage.bfloat16
-        storage = Storage.int8 if quantization else cache
+        storage = Storage[quantization] if quantization else cache
         self._packer = Packer(self.kernels, storage)
         shape = tensors.shape
         self.facts = ModelFacts(
             vocab_size=config.vocab_size,
             max_positions=config.rope.max_positions,
-            weight_bytes=storage.bytes_for(shape.rank_matrix_elements(shard.size)),
+            weight_bytes=shape.rank_weight_bytes(shard.size, cache.bytes_for(1), quantization),
             block_bytes=cache.bytes_for(shape.rank_token_elements(shard.size) * BLOCK_SIZE),
             compute_path=f"tuned path, {self.kernels.label} kernels, {storage.name}, "
             f"{threads} thread{'s' * (threads > 1)}",
@@ -105,7 +105,7 @@ class NativeRunner:
 
     def add_adapter(self, digest: str, folder: Path) -> None:
         deltas = read_adapter(folder, self._tensors.adapter_targets(), self._max_lora_rank)
-        # An adapter is too thin to gain from int8.
+        # An adapter is too thin to gain from quantisation.
         packer = Packer(self.kernels, self._cache_storage)
         self._adapters[digest] = PackedAdapter(deltas, self._program.sites, packer)
 

@@ -11,6 +11,11 @@ from .checkpoint import Tensor
 from .library import Kernels
 from .tensors import Projection
 
+_BALANCE_ROWS = 512
+_LEAST_BALANCE = 1 / 16
+# Measured best: a weight's size tells only part of its input's.
+_BALANCE_POWER = 0.75
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -38,30 +43,46 @@ class Packer:
         vector[:width] = tensor.floats()
         return vector
 
+    def table(self, part: Projection) -> Packed:
+        """The embedding or the output layer. Those keep 8 bits: their errors go to the logits."""
+        storage = abi.Storage.int8 if self._storage is abi.Storage.int4 else self._storage
+        rows = part.weight.shape[0]
+        return self._pack([part], [np.arange(rows)], abi.padded(rows), storage)
+
     def side_by_side(self, *parts: Projection) -> Packed:
         """One matrix whose output is the parts' outputs, one after another."""
         ends = np.cumsum([part.weight.shape[0] for part in parts]).tolist()
         places = [np.arange(begin, end) for begin, end in zip([0, *ends], ends, strict=False)]
-        return self._pack(parts, places, abi.padded(ends[-1]))
+        return self._pack(parts, places, abi.padded(ends[-1]), self._storage)
 
     def gated(self, gate: Projection, up: Projection) -> Packed:
         """One matrix for Finish.swiglu, where vectors of gate and up columns take turns."""
         lanes, outputs = self._kernels.lanes, np.arange(gate.weight.shape[0])
         places = outputs + outputs // lanes * lanes
-        return self._pack((gate, up), (places, places + lanes), 2 * abi.padded(len(outputs)))
+        columns = 2 * abi.padded(len(outputs))
+        return self._pack((gate, up), (places, places + lanes), columns, self._storage)
 
     def matrix(self, weight: Floats) -> abi.Matrix:
         """Of a contiguous [outputs, inputs]."""
         outputs, width = weight.shape
-        matrix = self._zeros(width, abi.padded(outputs))
+        matrix = self._zeros(width, abi.padded(outputs), self._storage)
         self._kernels.pack(matrix, weight, abi.Storage.float32, np.arange(outputs, dtype=np.int32))
         return matrix
 
     def _pack(
-        self, parts: Sequence[Projection], places: Sequence[np.ndarray], columns: int
+        self,
+        parts: Sequence[Projection],
+        places: Sequence[np.ndarray],
+        columns: int,
+        storage: abi.Storage,
     ) -> Packed:
         width = parts[0].weight.shape[1]
-        matrix = self._zeros(width, columns)
+        matrix = self._zeros(width, columns, storage)
+        if storage is abi.Storage.int4:
+            # The parts share their inputs. The last is `v` or `up`, whose errors cost the most.
+            balance = self._vectors.floats(matrix.depth)
+            balance[:width], balance[width:] = input_balance(parts[-1].weight), 1
+            matrix.balance = balance.ctypes.data
         bias = self._vectors.floats(columns) if any(part.bias for part in parts) else None
         for part, place in zip(parts, places, strict=True):
             for first, slab in part.weight.slabs():
@@ -71,7 +92,19 @@ class Packer:
                 bias[place] = part.bias.floats()
         return Packed(matrix, bias, width, places)
 
-    def _zeros(self, width: int, columns: int) -> abi.Matrix:
-        depth = abi.padded(width)
-        data = self._matrices.take(self._storage.bytes_for(depth * columns))
-        return abi.Matrix(data.ctypes.data, self._storage, depth, columns)
+    def _zeros(self, width: int, columns: int, storage: abi.Storage) -> abi.Matrix:
+        matrix = abi.Matrix(None, storage, abi.padded(width), columns)
+        matrix.data = self._matrices.take(self._kernels.matrix_bytes(matrix)).ctypes.data
+        return matrix
+
+
+def input_balance(weight: Tensor) -> Floats:
+    """How large each input's weights are, against the other inputs'.
+
+    Training leaves small weights on the inputs that are large. Rounded on the same grid as their
+    neighbours they would be lost, so each input's weights are first divided by this.
+    """
+    sizes = np.abs(weight.part(range(min(weight.shape[0], _BALANCE_ROWS))).floats())
+    sizes /= sizes.mean(1, keepdims=True) + np.finfo(np.float32).tiny
+    balance: Floats = np.maximum(sizes.mean(0) ** _BALANCE_POWER, _LEAST_BALANCE)
+    return balance

@@ -25,8 +25,6 @@ _FOLLOWED = {
 }
 # A checkpoint may hold layers that are not loaded, such as those for speculation.
 _SURELY_LOADED = 0.9
-# A scale of four bytes for every 64 weights.
-_INT8_BYTES = 1 + 4 / 64
 
 
 @dataclass(frozen=True)
@@ -117,8 +115,7 @@ def _demand(group: WorkerGroup, outline: Outline, *, on_gpu: bool) -> Demand:
     if shape is None or (outline.stored_bytes and not outline.is_llama):
         weights = outline.stored_bytes * min(width / 4 if outline.is_float32 else 1, 1) / ranks
     else:
-        is_int8 = options.get("quantization") == "int8"
-        weights = shape.rank_matrix_elements(ranks) * (_INT8_BYTES if is_int8 else width)
+        weights = shape.rank_weight_bytes(ranks, width, options.get("quantization"))
     if shape and on_gpu and group.engine == EMBEDDED and options.get("enable_lora") is True:
         weights += _adapter_elements(shape, options, ranks) * width
     token_bytes = shape.rank_token_elements(ranks) * width // stages if shape else 0

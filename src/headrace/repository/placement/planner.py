@@ -149,7 +149,8 @@ def _changes(machine: Machine, model: Model, need: Need) -> Iterator[_Change]:
     singles += [{"dtype": "bfloat16"}] * (model.outline.is_float32 or "dtype" in options)
     if need.group.engine == EMBEDDED:
         singles += [{"device": "cpu"}] * is_on_gpu
-        singles += [{"quantization": "int8"}] * (model.outline.is_llama and not is_on_gpu)
+        if model.outline.is_llama and not is_on_gpu:
+            singles += [{"quantization": "int8"}, {"quantization": "int4"}]
     yield {}
     yield from singles
     for one, other in itertools.combinations(singles, 2):

@@ -16,12 +16,14 @@ from headrace_engines.embedded.native.checkpoint import Tensor
 from headrace_engines.embedded.native.program import Capacity, Heads, Program
 from headrace_engines.embedded.native.rope import parse_rope
 from headrace_engines.embedded.native.tensors import Projection
-from headrace_engines.embedded.native.weights import Packer
+from headrace_engines.embedded.native.weights import Packer, input_balance
 from headrace_engines.embedded.runner import Chunk
 from tests.engines.embedded.native import twins
 
 EPSILON = 1e-5
-STORAGES = [pytest.param(Storage[name], id=name) for name in ("float32", "bfloat16", "int8")]
+STORAGES = [
+    pytest.param(Storage[name], id=name) for name in ("float32", "bfloat16", "int8", "int4")
+]
 
 
 @pytest.fixture
@@ -46,10 +48,11 @@ def batch_of(token_ids):
 
 
 def assert_close(actual, expected, kernels, storage):
-    # Products see their inputs as they are, or in 16 bits, or (the dot instruction) in 8.
-    tolerance = 2e-4 if storage is Storage.int8 else 1e-5
-    if storage is Storage.bfloat16 and kernels.label == targets.AVX512_BF16.label:
-        tolerance = 1e-2
+    # Products see their inputs as they are, or in 16 bits, or in 8.
+    tolerance = {Storage.int8: 2e-4, Storage.int4: 2e-2}.get(storage, 1e-5)
+    if storage is Storage.bfloat16:
+        rounding = {targets.AVX2.label: 4e-4, targets.AVX512_BF16.label: 1e-2}
+        tolerance = rounding.get(kernels.label, tolerance)
     np.testing.assert_allclose(
         actual, expected, rtol=0, atol=tolerance * float(expected.abs().max())
     )
@@ -63,8 +66,10 @@ def test_linear(kernels, on_disk, storage, finish, inputs, outputs, extras):
     biases = [torch.randn(outputs) if extras else None for _ in range(2)]
     norm = torch.randn(inputs) if extras else None
     x, residual = torch.randn(131, inputs), torch.randn(131, outputs)
+    balance = torch.from_numpy(input_balance(on_disk(weights[finish is Finish.swiglu])))
+    normed = twins.rms_norm(x, norm, EPSILON)
     first, second = (
-        functional.linear(twins.rms_norm(x, norm, EPSILON), twins.as_stored(weight, storage), bias)
+        functional.linear(normed, twins.as_stored(weight, storage, balance), bias)
         for weight, bias in zip(weights, biases, strict=True)
     )
     expected = [first, first + residual, functional.silu(first) * second][finish]
@@ -91,14 +96,46 @@ def test_linear(kernels, on_disk, storage, finish, inputs, outputs, extras):
         np.testing.assert_array_equal(compute(rows), whole[:rows], "a row depends on its batch")
 
 
+def product(kernels, storage, weight, x):
+    program, packer = new_program(kernels), Packer(kernels, storage)
+    source, out = program.buffer(weight.shape[1]), program.buffer(weight.shape[0])
+    program.linear(packer.side_by_side(Projection(weight)), source, out)
+    source[: len(x)] = x
+    program.run(batch_of([0] * len(x)))
+    return out[: len(x)].copy()
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_no_integer_sum_overflows(kernels, on_disk, storage):
+    """A sum is largest when a row of inputs is a row of weights. The sizes span an octave."""
+    sizes = torch.linspace(1, 2, 200)[:, None]
+    flat, spiked, all_but_one = torch.ones(576), torch.eye(576)[0], (torch.arange(576) % 32).sign()
+    for shape in (flat, spiked, all_but_one):
+        weight, x = sizes * shape, torch.stack([shape, -1e6 * shape, 1e-6 * shape, 0 * shape])
+        actual = product(kernels, storage, on_disk(weight), x)
+        np.testing.assert_allclose(actual, x @ weight.T, rtol=0.01)
+
+
+def test_int4_keeps_the_small_weights_of_large_inputs(kernels, on_disk):
+    sizes = torch.where(torch.arange(256) % 16 == 0, 16, 1)
+    weight, x = torch.randn(64, 256) / sizes, torch.randn(8, 256) * sizes
+    error = product(kernels, Storage.int4, on_disk(weight), x) - (x @ weight.T).numpy()
+    # Sixteen levels lose 8% of normally distributed weights. Unbalanced, these would lose 30%.
+    assert np.linalg.norm(error) < 0.09 * (x @ weight.T).norm()
+
+
 @pytest.mark.parametrize("storage", STORAGES)
 def test_embed(kernels, on_disk, storage):
     table, tokens = torch.randn(77, 100), [76, 0, 33, 33]
     program, packer = new_program(kernels), Packer(kernels, storage)
     out = program.buffer(100)
-    program.embed(packer.side_by_side(Projection(on_disk(table))), 77, out)
+    program.embed(packer.table(Projection(on_disk(table))), 77, out)
     program.run(batch_of(tokens))
-    np.testing.assert_allclose(out[:4], twins.as_stored(table, storage)[tokens], rtol=1e-6)
+    expected = twins.as_stored(table, Storage.int8 if storage is Storage.int4 else storage)
+    # As integers, the smallest bfloat16 weights are rounded.
+    np.testing.assert_allclose(
+        out[:4], expected[tokens], 1e-6, 3e-4 * (storage is Storage.bfloat16)
+    )
     with pytest.raises(ValueError, match="outside the vocabulary"):
         program.run(batch_of([77]))
 

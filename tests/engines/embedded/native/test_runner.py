@@ -31,7 +31,12 @@ def tail(runner, start, blocks=(0, 1, 2), tokens=TOKENS):
 
 @pytest.mark.parametrize(
     ("dtype", "quantization", "error"),
-    [("float32", None, 1e-5), ("bfloat16", None, 0.03), ("bfloat16", "int8", 0.06)],
+    [
+        ("float32", None, 1e-5),
+        ("bfloat16", None, 0.03),
+        ("bfloat16", "int8", 0.06),
+        ("bfloat16", "int4", 0.5),
+    ],
 )
 def test_logits_at_every_position_are_those_of_transformers(
     tiny, kernels, dtype, quantization, error

@@ -3,17 +3,39 @@
 import torch
 from torch.nn import functional
 
-from headrace_engines.embedded.native.abi import INT8_GROUP, Storage
+from headrace_engines.embedded.native.abi import INT4_GROUP, INT8_GROUP, Storage
 
 
-def as_stored(values, storage):
+def as_stored(values, storage, balance=1):
     """What is left of a matrix once it has been stored."""
+    width = values.shape[1]
     if storage is Storage.int8:
-        width = values.shape[1]
         groups = functional.pad(values, (0, -width % INT8_GROUP)).unflatten(1, (-1, INT8_GROUP))
-        most = groups.abs().amax(-1, keepdim=True)
-        return ((groups * (127 / most)).round() * (most / 127)).flatten(1)[:, :width]
+        scale = groups.abs().amax(-1, keepdim=True) / 127
+        return ((groups * (1 / scale)).round() * scale).flatten(1)[:, :width]
+    if storage is Storage.int4:
+        groups = functional.pad(values / balance, (0, -width % INT4_GROUP))
+        return _on_16_levels(groups.unflatten(1, (-1, INT4_GROUP))).flatten(1)[:, :width] * balance
     return values.bfloat16().float() if storage is Storage.bfloat16 else values
+
+
+def _on_16_levels(groups):
+    def levels(scale, offset):
+        return ((groups - offset) * (1 / scale)).clamp(0, 15).round()
+
+    def total(terms):
+        """In the kernel's order: a last bit can move a weight by a whole level."""
+        return sum(terms.split(1, -1))
+
+    offset, top = groups.aminmax(dim=-1, keepdim=True)
+    scale, weights = (top - offset) / 15, total(groups)
+    for _ in range(3):
+        q = levels(scale, offset)
+        covariance = INT4_GROUP * total(q * groups) - total(q) * weights
+        scale = covariance / (INT4_GROUP * total(q * q) - total(q) ** 2)
+        offset = (weights - scale * total(q)) / INT4_GROUP
+    scale, offset = scale.bfloat16().float(), offset.bfloat16().float()
+    return offset + scale * levels(scale, offset)
 
 
 def rms_norm(x, weight, epsilon):

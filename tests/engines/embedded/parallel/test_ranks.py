@@ -1,8 +1,11 @@
 """Several real processes, over Gloo, answer as one does."""
 
+import contextlib
+
 import numpy as np
 import psutil
 import pytest
+import torch
 
 from headrace_engines.contract.embedded_options import parse_options
 from headrace_engines.contract.launch import StartError, WorkerSpec
@@ -94,6 +97,15 @@ def test_adapters_are_sharded_too(group, tmp_path):
 def test_the_ranks_listen_only_on_loopback(group):
     sockets = [each for process in group.followers for each in process.net_connections("inet")]
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+
+
+def test_ranks_quantise_their_own_shares(tmp_path):
+    model = save_tiny_model(tmp_path)
+    expected = model(torch.tensor([TOKENS])).logits[0].detach().numpy()
+    runner = Group(tmp_path, 2, quantization="int4").runner
+    with contextlib.closing(runner):
+        logits = runner.forward([Chunk(0, TOKENS, 0, [0, 1, 2], len(TOKENS))])
+    assert 0.05 < np.linalg.norm(logits - expected) / np.linalg.norm(expected) < 0.5
 
 
 def test_a_rank_reads_only_its_share_of_the_weights(tmp_path):

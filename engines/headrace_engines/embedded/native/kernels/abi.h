@@ -7,12 +7,12 @@
 #include <stdint.h>
 
 // Raise it with any change to this file: in a checkout, the libraries can be older than the Python.
-constexpr int ABI_VERSION = 1;
+constexpr int ABI_VERSION = 3;
 constexpr int PADDING = 64;
 constexpr int BLOCK_SIZE = 16;
 constexpr int SPAN_TOKENS = 6;
 
-enum class Storage : int32_t { float32, bfloat16, int8, float16 };
+enum class Storage : int32_t { float32, bfloat16, int8, float16, int4 };
 
 struct Rows {
   float* data;
@@ -25,6 +25,7 @@ struct Matrix {
   char* data;
   Storage storage;
   int32_t depth, columns;
+  const float* balance;  // int4 only, for each input: its weights are divided by this, and it is multiplied
 };
 
 // Up to SPAN_TOKENS consecutive tokens of one sequence. Only its last span may end on an even position.

@@ -1,7 +1,9 @@
 // All that differs between instruction sets. The library is compiled once for each.
 //
 // A vector has LANES 32-bit words. `dot_int16` and `dot_bfloat16` multiply the two halves of each
-// word pairwise, and add both products to that word's sum.
+// word pairwise, and add both products to that word's sum. `dot_nibbles` does so for four bytes: those
+// of `a` are 0 to 15, and those of `b` are signed. It may keep a sum as two halves, so it is good for
+// eight calls, and `whole_sums` then gives the result.
 #pragma once
 #include <stdint.h>
 
@@ -30,6 +32,7 @@ constexpr int LANES = 4, REGISTERS = 16;
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef int16_t Shorts __attribute__((vector_size(4 * LANES)));
 typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
 
 template <class To, class From>
@@ -65,10 +68,18 @@ INLINE Ints dot_int16(Words a, Words b, Ints sum) {
 INLINE Floats dot_bfloat16(Words a, Words b, Floats sum) {
   return as<Floats>(_mm512_dpbf16_ps(as<__m512>(sum), as<__m512bh>(a), as<__m512bh>(b)));
 }
+INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+  return as<Ints>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(a), as<__m512i>(b)));
+}
+INLINE Ints whole_sums(Ints sums) { return sums; }
 #else
 INLINE Ints dot_int16(Words a, Words b, Ints sum) {
   return sum + as<Ints>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
 }
+INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+  return as<Ints>(as<Shorts>(sum) + as<Shorts>(_mm512_maddubs_epi16(as<__m512i>(a), as<__m512i>(b))));
+}
+INLINE Ints whole_sums(Ints sums) { return as<Ints>(_mm512_madd_epi16(as<__m512i>(sums), _mm512_set1_epi16(1))); }
 #endif
 
 #elif defined(ISA_AVX2)
@@ -78,8 +89,15 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
 }
 INLINE Words widen_int8(const void* at) { return as<Words>(_mm256_cvtepi8_epi16(load<__m128i>(at))); }
 INLINE Ints dot_int16(Words a, Words b, Ints sum) {
-  return sum + as<Ints>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
+  // Given the intrinsic, GCC adds into the product's register, and then has to move every sum back.
+  __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))));
+  return sum;
 }
+INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+  __asm__("vpaddw %1, %0, %0" : "+x"(sum) : "x"(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b))));
+  return sum;
+}
+INLINE Ints whole_sums(Ints sums) { return as<Ints>(_mm256_madd_epi16(as<__m256i>(sums), _mm256_set1_epi16(1))); }
 
 #elif defined(ISA_NEON)
 
@@ -95,6 +113,14 @@ INLINE Ints dot_int16(Words a, Words b, Ints sum) {
   total = vmlal_s16(total, as<int16x4_t>(vshrn_n_u32(x, 16)), as<int16x4_t>(vshrn_n_u32(y, 16)));
   return as<Ints>(total);
 }
+INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+  uint16x8_t x = as<uint16x8_t>(a), y = as<uint16x8_t>(b);
+  int16x8_t total = as<int16x8_t>(sum);
+  total = vmlal_s8(total, as<int8x8_t>(vmovn_u16(x)), as<int8x8_t>(vmovn_u16(y)));
+  total = vmlal_s8(total, as<int8x8_t>(vshrn_n_u16(x, 8)), as<int8x8_t>(vshrn_n_u16(y, 8)));
+  return as<Ints>(total);
+}
+INLINE Ints whole_sums(Ints sums) { return as<Ints>(vpaddlq_s16(as<int16x8_t>(sums))); }
 
 #else
 
@@ -108,6 +134,11 @@ INLINE Ints dot_int16(Words a, Words b, Ints sum) {
   Ints low = (as<Ints>(a << 16) >> 16) * (as<Ints>(b << 16) >> 16);
   return sum + low + (as<Ints>(a) >> 16) * (as<Ints>(b) >> 16);
 }
+INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+  Shorts low = (as<Shorts>(a) & 15) * (as<Shorts>(b << 8) >> 8);
+  return as<Ints>(as<Shorts>(sum) + low + (as<Shorts>(a) >> 8) * (as<Shorts>(b) >> 8));
+}
+INLINE Ints whole_sums(Ints sums) { return (as<Ints>(as<Words>(sums) << 16) >> 16) + (sums >> 16); }
 
 #endif
 

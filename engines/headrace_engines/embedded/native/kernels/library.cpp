@@ -27,7 +27,14 @@ EXPORT void headrace_stop_pool(Pool* pool) {
 EXPORT void headrace_pack(Pool* pool, const Matrix* matrix, const void* source, Storage storage, int rows, int width,
                           const int32_t* columns) {
   with_format(matrix->storage,
-              [&](auto format) { pack<decltype(format)>(*pool, *matrix, source, storage, rows, width, columns); });
+              [&](auto format) { pack<decltype(format)>(*pool, *matrix, {source, storage, rows, width}, columns); });
+}
+
+EXPORT int64_t headrace_matrix_bytes(const Matrix* matrix) {
+  int64_t bytes;
+  with_format(matrix->storage,
+              [&](auto format) { bytes = matrix->columns / PANEL * Panels<decltype(format)>(*matrix).panel_bytes; });
+  return bytes;
 }
 
 static void keep(const Keep& op, const Batch& batch) {
@@ -40,7 +47,9 @@ static void run(Pool& pool, const Operation& operation, const Batch& batch) {
   switch (operation.kind) {
     case Kind::embed: {
       const Embed& op = *(const Embed*)operation.arguments;
-      return with_format(op.table.storage, [&](auto format) { embed<decltype(format)>(pool, op, batch); });
+      return with_format(op.table.storage, [&](auto format) {
+        if constexpr (format.BITS >= 8) embed<decltype(format)>(pool, op, batch);
+      });
     }
     case Kind::linear: {
       const Linear& op = *(const Linear*)operation.arguments;

@@ -11,34 +11,32 @@ constexpr int ROW_BLOCK_BYTES = 256 << 10;
 constexpr int ROWS_TO_PREPARE = 4;
 // With so few rows, one tile reads a strip once at memory's pace, and a short lead is fastest.
 constexpr int STREAMING_ROWS = 2;
-constexpr int STREAMING_LEAD_BYTES = 1024;
+constexpr int streaming_lead_bytes(int bits) { return bits < 16 ? 1024 : 512; }
 static_assert(tile_vectors(STREAMING_ROWS) * LANES == STRIP);
 
 template <class F>
+constexpr bool IS_INTEGER = SAME<typename F::Sum, Ints>;
+
+template <class F>
 struct Inputs {
-  const typename F::Input* data;
+  typename F::Input* data;
   int64_t stride;
-  // An int8 row's scale is kept behind its inputs.
-  float scale(int row, int depth) const { return load<float>(data + row * stride + depth); }
+
+  typename F::Input* operator[](int row) const { return data + row * stride; }
+  // They lie behind the row's inputs.
+  float* scales(int row, int depth) const { return (float*)((*this)[row] + depth); }
 };
 
 template <class F>
-static void prepare_row(const Linear& op, const float* in, typename F::Input* out) {
-  int depth = op.weights.depth;
-  float factor = op.norm ? inverse_rms(in, op.norm_width, op.epsilon) : 1;
-  auto value = [&](int i) {
+static void prepare_row(const Linear& op, const Inputs<F>& inputs, int row) {
+  const int depth = op.weights.depth;
+  const float *in = op.in[row], *norm = op.norm, *balance = op.weights.balance;
+  float factor = norm ? inverse_rms(in, op.norm_width, op.epsilon) : 1;
+  F::prepare(inputs[row], inputs.scales(row, depth), depth, [=](int i) {
     Floats x = load<Floats>(in + i);
-    return op.norm ? x * factor * load<Floats>(op.norm + i) : x;
-  };
-  float inverse = 1;
-  if constexpr (SAME<F, Int8>) {
-    Floats most = spread(1e-30f);
-    for (int i = 0; i < depth; i += LANES) most = greater(most, as<Floats>(as<Words>(value(i)) & 0x7fffffffu));
-    float scale = greatest_lane(most) / 32766;
-    store(out + depth, scale);
-    inverse = 1 / scale;
-  }
-  for (int i = 0; i < depth; i += LANES) F::store_inputs(out + i, value(i) * inverse);
+    if (norm) x = x * factor * load<Floats>(norm + i);
+    return SAME<F, Int4Weights> ? x * load<Floats>(balance + i) : x;
+  });
 }
 
 template <class F>
@@ -46,13 +44,15 @@ static Inputs<F> prepare_inputs(Pool& pool, const Linear& op, int rows) {
   using Input = typename F::Input;
   if constexpr (SAME<Input, float>)
     if (!op.norm) return {op.in.data, op.in.stride};
-  // The extra line also keeps the rows of a tile out of each other's cache sets.
-  int64_t stride = op.weights.depth + CACHE_LINE / sizeof(Input);
+  // The lines for the scales also keep the rows of a tile out of each other's cache sets.
+  int lines = 1;
+  if constexpr (IS_INTEGER<F>) lines = divide_up(divide_up(op.weights.depth, F::RUN) * 2 * sizeof(float), CACHE_LINE) | 1;
+  Inputs<F> inputs = {(Input*)op.scratch, op.weights.depth + lines * CACHE_LINE / int{sizeof(Input)}};
   pool.each(divide_up(rows, ROWS_TO_PREPARE), [&](int task, int) {
     for (int row = task * ROWS_TO_PREPARE; row < lesser(rows, (task + 1) * ROWS_TO_PREPARE); row++)
-      prepare_row<F>(op, op.in[row], (Input*)op.scratch + row * stride);
+      prepare_row(op, inputs, row);
   });
-  return {(Input*)op.scratch, stride};
+  return inputs;
 }
 
 template <int R, int V>
@@ -72,56 +72,73 @@ INLINE void finish_tile(const Linear& op, int row, int column, Floats (&sums)[R]
     }
 }
 
-// Computes one tile, and, unless it is streaming, prefetches `ahead_bytes` from `ahead` on the way.
+// A tile's place in its V / 2 panels. For all that it reads, it prefetches as much.
+template <class F, int R, int V>
+struct Reader {
+  const char *at, *panel_end;
+  int64_t panel_bytes;
+  const char* ahead;  // in this tile's share of the next strip
+  int tiles;          // that share it
+
+  // Of `size` bytes for each vector.
+  const char* vector(int v, int size) const { return at + v / 2 * panel_bytes + v % 2 * size; }
+
+  template <int BYTES>
+  __attribute__((always_inline)) void prefetch_for() {
+    if constexpr (R <= STREAMING_ROWS) {
+      UNROLL for (int line = 0; line < BYTES; line += CACHE_LINE) {
+        const char* soon = at + streaming_lead_bytes(F::BITS) + line;
+        if (soon >= panel_end) soon += panel_bytes;  // into the next strip
+        __builtin_prefetch(soon), __builtin_prefetch(soon + panel_bytes);
+      }
+    } else {
+      UNROLL for (int line = 0; line < V / 2 * BYTES; line += CACHE_LINE) prefetch(ahead + line);
+      ahead += divide_up(V / 2 * BYTES, tiles);
+    }
+  }
+};
+
 template <class F, int R, int V>
 __attribute__((noinline)) static void linear_tile(const Linear& op, Inputs<F> inputs, int row, int column,
-                                                  const char* ahead, int64_t ahead_bytes) {
-  using Element = typename F::Element;
-  constexpr int STEP = PANEL * F::DEPTH;
-  // Each turn of the loop reads at least a line from each panel, and prefetches as many lines.
-  constexpr int STEPS = divide_up(CACHE_LINE, STEP * sizeof(Element));
-  constexpr int LINES = V / 2 * STEPS * STEP * sizeof(Element) / CACHE_LINE;
-  constexpr int TURN = STEPS * F::DEPTH;
+                                                  const char* ahead, int tiles) {
+  constexpr int STEP_BYTES = Panels<F>::STEP_BYTES, SCALES_BYTES = PANEL * sizeof(float);
+  // Each turn of the loop reads at least a line from each panel. Integer steps keep every port
+  // busy, so they share the loop's own instructions between two.
+  constexpr int STEPS = greater(divide_up(CACHE_LINE, STEP_BYTES), IS_INTEGER<F> ? 2 : 1);
 
-  Panels<F> panels(op.weights);
+  const Panels<F> panels(op.weights);
   const int depth = op.weights.depth;
-  const int64_t gap = ahead_bytes / LINES, pace = divide_up(gap, depth / TURN);
-  const Element* weights = panels.elements(column, 0);
-  const int64_t next_panel = panels.panel_bytes / sizeof(Element);
-  const char* panel_end = (const char*)weights + panels.panel_bytes;
-  const auto* x = inputs.data + row * inputs.stride;
+  Reader<F, R, V> weights = {panels.panel(column), panels.panel(column + PANEL), panels.panel_bytes, ahead, tiles};
+  const auto* x = inputs[row];
 
   auto accumulate = [&](typename F::Sum (&sums)[R][V], int count) __attribute__((always_inline)) {
-    _Pragma("GCC unroll 1") for (const auto* end = x + count; x != end; ahead += pace) {
-      if constexpr (R <= STREAMING_ROWS) {
-        const char* soon = (const char*)weights + STREAMING_LEAD_BYTES;
-        if (soon >= panel_end) soon += panels.panel_bytes;  // into the next strip
-        UNROLL for (int line = 0; line < LINES; line++)
-          __builtin_prefetch(soon + line % 2 * panels.panel_bytes + line / 2 * CACHE_LINE);
-      } else {
-        UNROLL for (int line = 0; line < LINES; line++) prefetch(ahead + line * gap);
-      }
-      UNROLL for (int s = 0; s < STEPS; s++, weights += STEP, x += F::DEPTH) {
-        const Element* at[V];
-        UNROLL for (int v = 0; v < V; v++) at[v] = weights + v / 2 * next_panel + v % 2 * (STEP / 2);
+    const auto* end = x + count;
+    _Pragma("GCC unroll 1") do {
+      weights.template prefetch_for<STEPS * STEP_BYTES>();
+      UNROLL for (int s = 0; s < STEPS; s++, weights.at += STEP_BYTES, x += F::DEPTH) {
+        const typename F::Element* at[V];
+        UNROLL for (int v = 0; v < V; v++) at[v] = (const typename F::Element*)weights.vector(v, STEP_BYTES / 2);
         F::step(sums, at, x, inputs.stride);
       }
-    }
+    } while (x != end);
   };
 
   Floats totals[R][V] = {};
-  if constexpr (SAME<F, Int8>) {
-    for (int k = 0; k < depth; k += GROUP, weights += PANEL * sizeof(float)) {
+  if constexpr (IS_INTEGER<F>) {
+    const float* row_scales = inputs.scales(row, depth);
+    const int64_t scales_stride = inputs.stride * sizeof *x / sizeof(float);
+    for (int run = 0; run * F::RUN < depth; run++) {
       Ints sums[R][V] = {};
-      accumulate(sums, GROUP);
-      UNROLL for (int v = 0; v < V; v++) {
-        Floats scales = load<Floats>(weights + v / 2 * next_panel + v % 2 * sizeof(Floats));
+      accumulate(sums, F::RUN > PADDING ? lesser(F::RUN, depth - run * F::RUN) : F::RUN);
+      UNROLL for (int v = 0; v < V; v++)
         UNROLL for (int r = 0; r < R; r++)
-          totals[r][v] = multiply_add(__builtin_convertvector(sums[r][v], Floats), scales, totals[r][v]);
-      }
+          totals[r][v] = F::fold(totals[r][v], sums[r][v], weights.vector(v, sizeof(Floats)), row_scales + r * scales_stride, run);
+      if constexpr (F::GROUP_SCALES) weights.template prefetch_for<SCALES_BYTES>(), weights.at += SCALES_BYTES;
     }
-    UNROLL for (int r = 0; r < R; r++)
-      UNROLL for (int v = 0; v < V; v++) totals[r][v] *= inputs.scale(row + r, depth);
+    if constexpr (F::COLUMN_SCALES) weights.template prefetch_for<SCALES_BYTES>();
+    UNROLL for (int v = 0; v < V; v++)
+      UNROLL for (int r = 0; r < R; r++)
+        totals[r][v] = F::finish(totals[r][v], weights.vector(v, sizeof(Floats)), row_scales + r * scales_stride);
   } else {
     accumulate(totals, depth);
   }
@@ -141,7 +158,7 @@ static void linear(Pool& pool, const Linear& op, int rows) {
   pool.each(blocks * strips, [&](int task, int) {
     int block = task / strips, column = task % strips * STRIP;
     int first = block * tiles / blocks, last = (block + 1) * tiles / blocks;
-    const char* ahead = panels.group(column + STRIP, 0);
+    const char* ahead = panels.panel(column + STRIP);
     for (int tile = first; tile < last; tile++) {
       // Rows are dealt evenly: two tiles of four run faster than one of six and one of two.
       int row = tile * rows / tiles;
@@ -149,7 +166,7 @@ static void linear(Pool& pool, const Linear& op, int rows) {
         constexpr int R = count.value, V = tile_vectors(R);
         int64_t share = V / 2 * panels.panel_bytes / (last - first);
         for (int part = 0; part < STRIP; part += V * LANES, ahead += share)
-          linear_tile<F, R, V>(op, inputs, row, column + part, ahead, share);
+          linear_tile<F, R, V>(op, inputs, row, column + part, ahead, last - first);
       });
     }
   });

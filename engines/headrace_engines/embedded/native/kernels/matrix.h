@@ -1,42 +1,41 @@
 // The layout of packed weights: writing it, and reading one column back as an embedding.
 //
-//   [columns / PANEL] [depth / GROUP] { [GROUP / DEPTH] [PANEL] [DEPTH] elements; int8: [PANEL] scales }
+// A panel is two vectors of columns over the whole depth, in the order that a tile reads it:
 //
-// A panel is two vectors of columns over the whole depth, in the order that a tile reads it.
+//   [depth / GROUP] { [GROUP / DEPTH] [PANEL] [DEPTH] elements; [PANEL] group scales } [PANEL] column scales
+//
+// A scale is one word. weight_formats.h says which a format has, and what they mean.
 #pragma once
 #include "abi.h"
 #include "pool.h"
-#include "tile.h"
+#include "weight_formats.h"
 
 constexpr int PANEL = 2 * LANES;
-constexpr int GROUP = 64;
-static_assert(PADDING % GROUP == 0 && PADDING % (2 * PANEL) == 0);
+static_assert(PADDING % (2 * PANEL) == 0);
 
 template <class F>
 struct Panels {
-  using Element = typename F::Element;
-  static constexpr int64_t ELEMENT_BYTES = GROUP * PANEL * sizeof(Element);
-  static constexpr int64_t GROUP_BYTES = ELEMENT_BYTES + (SAME<F, Int8> ? PANEL * sizeof(float) : 0);
+  static constexpr int STEP_BYTES = PANEL * F::DEPTH * F::BITS / 8;
+  static constexpr int ELEMENT_BYTES = F::GROUP / F::DEPTH * STEP_BYTES;
+  static constexpr int GROUP_BYTES = ELEMENT_BYTES + F::GROUP_SCALES * PANEL * sizeof(float);
 
   char* data;
-  int64_t panel_bytes;
+  int64_t groups_bytes, panel_bytes;
 
   explicit Panels(const Matrix& matrix)
-      : data(matrix.data), panel_bytes(matrix.depth / GROUP * GROUP_BYTES) {}
+      : data(matrix.data),
+        groups_bytes(int64_t{matrix.depth} / F::GROUP * GROUP_BYTES),
+        panel_bytes(groups_bytes + F::COLUMN_SCALES * PANEL * sizeof(float)) {}
 
-  char* group(int column, int k) const { return data + column / PANEL * panel_bytes + k / GROUP * GROUP_BYTES; }
-  Element* elements(int column, int k) const { return (Element*)group(column, k) + column % PANEL * F::DEPTH; }
-  float* scale(int column, int k) const { return (float*)(group(column, k) + ELEMENT_BYTES) + column % PANEL; }
-  // From `elements` to the i-th of the column's group.
-  static int offset(int i) { return i / F::DEPTH * PANEL * F::DEPTH + i % F::DEPTH; }
+  char* panel(int column) const { return data + column / PANEL * panel_bytes; }
+  char* group(int column, int k) const { return panel(column) + int64_t{k} / F::GROUP * GROUP_BYTES; }
+  // A column's DEPTH elements from k on, which lie together.
+  char* step(int column, int k) const {
+    return group(column, k) + k % F::GROUP / F::DEPTH * STEP_BYTES + column % PANEL * (STEP_BYTES / PANEL);
+  }
+  float& group_scale(int column, int k) const { return ((float*)(group(column, k) + ELEMENT_BYTES))[column % PANEL]; }
+  float& column_scale(int column) const { return ((float*)(panel(column) + groups_bytes))[column % PANEL]; }
 };
-
-template <class Body>
-INLINE void with_format(Storage storage, Body body) {
-  if (storage == Storage::float32) body(Float32{});
-  else if (storage == Storage::bfloat16) body(Bfloat16{});
-  else body(Int8{});
-}
 
 INLINE float decode_float16(uint16_t half) {
   // The multiplication moves the exponent's bias from 15 to 127, and gets subnormals right.
@@ -44,39 +43,80 @@ INLINE float decode_float16(uint16_t half) {
   return half & 0x8000 ? -magnitude : magnitude;
 }
 
-static void read_floats(float* out, const void* source, Storage storage, int64_t first, int count) {
-  const uint16_t* halves = (const uint16_t*)source + first;
-  if (storage == Storage::float32) __builtin_memcpy(out, (const float*)source + first, count * sizeof(float));
-  else if (storage == Storage::bfloat16) for (int i = 0; i < count; i++) out[i] = Bfloat16::decode(halves[i]);
-  else for (int i = 0; i < count; i++) out[i] = decode_float16(halves[i]);
-}
+// A checkpoint's rows.
+struct Source {
+  const void* data;
+  Storage storage;
+  int rows, width;
+
+  // Zeros past the row's end.
+  template <int N>
+  void read(float (&out)[N], int row, int k) const {
+    int64_t first = int64_t{row} * width + k;
+    int count = greater(0, lesser(N, width - k));
+    const uint16_t* halves = (const uint16_t*)data + first;
+    if (storage == Storage::float32) __builtin_memcpy(out, (const float*)data + first, count * sizeof(float));
+    else if (storage == Storage::bfloat16) for (int i = 0; i < count; i++) out[i] = Bfloat16::decode(halves[i]);
+    else for (int i = 0; i < count; i++) out[i] = decode_float16(halves[i]);
+    for (int i = count; i < N; i++) out[i] = 0;
+  }
+};
 
 template <class F>
-static void write_group(const Panels<F>& panels, int column, int k, const float (&values)[GROUP]) {
-  auto* out = panels.elements(column, k);
-  if constexpr (SAME<F, Int8>) {
-    float most = 0;
-    for (float value : values) most = greater(most, __builtin_fabsf(value));
-    float inverse = most > 1e-30f ? 127 / most : 0;
-    *panels.scale(column, k) = most / 127;
-    UNROLL for (int i = 0; i < GROUP; i++) out[panels.offset(i)] = as<uint32_t>(values[i] * inverse + ROUNDER);
-  } else {
-    UNROLL for (int i = 0; i < GROUP; i++) out[panels.offset(i)] = F::encode(values[i]);
+static void write_column(const Panels<F>& panels, int column, const Source& source, int row) {
+  float inverse = 1;
+  if constexpr (F::COLUMN_SCALES) {
+    float most = 0, run[F::RUN];
+    for (int k = 0; k < source.width; k += F::RUN) {
+      source.read(run, row, k);
+      most = greater_magnitude(most, length(F::RUN, [&](int i) { return load<Floats>(run + i); }));
+    }
+    inverse = 1 / (panels.column_scale(column) = F::column_scale(most));
+  }
+  for (int k = 0; k < source.width; k += F::GROUP) {
+    float values[F::GROUP];
+    source.read(values, row, k);
+    if constexpr (F::GROUP_SCALES) inverse = 1 / (panels.group_scale(column, k) = F::group_scale(values));
+    typename F::Element elements[F::GROUP];
+    for (int i = 0; i < F::GROUP; i++) elements[i] = F::encode(values[i], inverse);
+    char* out = panels.step(column, k);
+    UNROLL for (int i = 0; i < F::GROUP; i += F::DEPTH, out += panels.STEP_BYTES)
+      __builtin_memcpy(out, elements + i, F::DEPTH * sizeof *elements);
   }
 }
 
-// Row r of `source`, [rows][width], becomes column columns[r].
+// Row r of `source` becomes column columns[r].
 template <class F>
-static void pack(Pool& pool, const Matrix& matrix, const void* source, Storage storage, int rows, int width,
-                 const int32_t* columns) {
+static void pack(Pool& pool, const Matrix& matrix, const Source& source, const int32_t* columns) {
   Panels<F> panels(matrix);
-  pool.each(divide_up(rows, PANEL), [&](int task, int) {
-    for (int k = 0; k < width; k += GROUP)
-      for (int row = task * PANEL; row < lesser(rows, (task + 1) * PANEL); row++) {
-        float values[GROUP] = {};
-        read_floats(values, source, storage, int64_t{row} * width + k, lesser(GROUP, width - k));
-        write_group(panels, columns[row], k, values);
+  pool.each(divide_up(source.rows, PANEL), [&](int task, int) {
+    for (int row = task * PANEL; row < lesser(source.rows, (task + 1) * PANEL); row++)
+      write_column(panels, columns[row], source, row);
+  });
+}
+
+// Fits a group of LANES columns at a time, so that no sum crosses lanes.
+template <>
+void pack<Int4Weights>(Pool& pool, const Matrix& matrix, const Source& source, const int32_t* columns) {
+  using F = Int4Weights;
+  Panels<F> panels(matrix);
+  pool.each(divide_up(source.rows, LANES), [&](int task, int) {
+    const int first = task * LANES, lanes = lesser(LANES, source.rows - first);
+    for (int k = 0; k < source.width; k += F::GROUP) {
+      Floats values[F::GROUP] = {};
+      for (int lane = 0; lane < lanes; lane++) {
+        float group[F::GROUP];
+        source.read(group, first + lane, k);
+        for (int i = 0; i < F::GROUP; i++) values[i][lane] = group[i];
       }
+      for (int i = 0; i < F::GROUP; i++) values[i] /= matrix.balance[k + i];
+      Words elements[F::GROUP / F::DEPTH], scales = F::encode(values, elements);
+      for (int lane = 0; lane < lanes; lane++) {
+        int column = columns[first + lane];
+        store(&panels.group_scale(column, k), scales[lane]);
+        for (int i = 0; i < F::GROUP; i += F::DEPTH) store(panels.step(column, k + i), elements[i / F::DEPTH][lane]);
+      }
+    }
   });
 }
 
@@ -86,12 +126,10 @@ static void embed(Pool& pool, const Embed& op, const Batch& batch) {
   Panels<F> panels(op.table);
   pool.each(batch.token_count, [&](int row, int) {
     int column = batch.token_ids[row];
-    for (int k = 0; k < op.table.depth; k += GROUP) {
-      const auto* in = panels.elements(column, k);
-      for (int i = 0; i < GROUP; i++) {
-        if constexpr (SAME<F, Int8>) op.out[row][k + i] = in[panels.offset(i)] * *panels.scale(column, k);
-        else op.out[row][k + i] = F::decode(in[panels.offset(i)]);
-      }
+    for (int k = 0; k < op.table.depth; k += F::DEPTH) {
+      float scale = F::GROUP_SCALES ? panels.group_scale(column, k) : F::COLUMN_SCALES ? panels.column_scale(column) : 1;
+      const auto* elements = (const typename F::Element*)panels.step(column, k);
+      for (int i = 0; i < F::DEPTH; i++) op.out[row][k + i] = F::decode(elements[i]) * scale;
     }
   });
 }

@@ -5,7 +5,7 @@
 template <class T>
 INLINE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T>
-INLINE T greater(T a, T b) { return a > b ? a : b; }
+INLINE constexpr T greater(T a, T b) { return a > b ? a : b; }
 INLINE constexpr int divide_up(int count, int size) { return (count + size - 1) / size; }
 
 // Subtracting zero, unlike adding it, changes no float, so it compiles to a bare broadcast.
