@@ -13,7 +13,7 @@ _HEAD_SIZE = 16
 WORDS = [a + b + c for a in "bdklmrst" for b in "aeiouéø" for c in "gnpvxz"]
 
 
-def save_random_llama(folder: Path, width: int = 64, layers: int = 2) -> None:
+def save_random_llama(folder: Path, width: int = 64, layers: int = 2, context: int = 4096) -> None:
     folder.mkdir()
     tokenizer = ByteLevelBPETokenizer()
     tokenizer.train_from_iterator(
@@ -41,7 +41,7 @@ def save_random_llama(folder: Path, width: int = 64, layers: int = 2) -> None:
         "intermediate_size": width,
         "num_hidden_layers": layers,
         "num_attention_heads": width // _HEAD_SIZE,
-        "max_position_embeddings": 4096,
+        "max_position_embeddings": context,
         "eos_token_id": 0,
     }
     (folder / "config.json").write_text(json.dumps(config))
