@@ -100,7 +100,7 @@ def _tensor_versions(triton: Path | None) -> str:
 
 
 def _scaling(choice: _Choice) -> Iterator[Step]:
-    yield choice.step(["scaling/all"], "load_tests.scaling", "--quick")
+    yield choice.step(["scaling/all"], "load_tests.scaling", "--dimensions answer --usual 4")
 
 
 def _vllm_dtype() -> str:
