@@ -19,7 +19,9 @@
 #endif
 #ifdef __AVX512VNNI__
 #define INT8_STEP(sum, a, b) _mm512_dpbusd_epi32(sum, a, b)
+#define INT16_STEP(sum, a, b) _mm512_dpwssd_epi32(sum, a, b)
 #else
+#define INT16_STEP(sum, a, b) _mm512_add_epi32(sum, _mm512_madd_epi16(a, b))
 #define INT8_STEP(sum, a, b) \
   _mm512_add_epi32(sum, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)))
 #endif
@@ -31,7 +33,9 @@
 #define FP32_STEP(sum, a, b) _mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)sum)
 #ifdef __AVXVNNI__
 #define INT8_STEP(sum, a, b) _mm256_dpbusd_avx_epi32(sum, a, b)
+#define INT16_STEP(sum, a, b) _mm256_dpwssd_avx_epi32(sum, a, b)
 #else
+#define INT16_STEP(sum, a, b) _mm256_add_epi32(sum, _mm256_madd_epi16(a, b))
 #define INT8_STEP(sum, a, b) \
   _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)))
 #endif
@@ -101,6 +105,9 @@ DEFINE_PEAK(multiply_int8, INT8_STEP, 1)
 #ifdef BF16_STEP
 DEFINE_PEAK(multiply_bf16, BF16_STEP, 2)
 #endif
+#ifdef INT16_STEP
+DEFINE_PEAK(multiply_int16, INT16_STEP, 2)
+#endif
 
 static char *buffer;
 
@@ -150,6 +157,9 @@ int main(void) {
   printf(", \"fp32_ops_s\": %.0f", best_rate(multiply_fp32, 0));
 #ifdef BF16_STEP
   printf(", \"bf16_ops_s\": %.0f", best_rate(multiply_bf16, 0));
+#endif
+#ifdef INT16_STEP
+  printf(", \"int16_ops_s\": %.0f", best_rate(multiply_int16, 0));
 #endif
   printf(", \"int8_ops_s\": %.0f}\n", best_rate(multiply_int8, 0));
   return 0;

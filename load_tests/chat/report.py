@@ -15,7 +15,8 @@ def render(results: Results) -> str:
 
 def describe(results: Results) -> str:
     machine = results.machine
-    peaks = {"fp32": machine.fp32_ops_s, "bf16": machine.bf16_ops_s, "int8": machine.int8_ops_s}
+    peaks = {"fp32": machine.fp32_ops_s, "bf16": machine.bf16_ops_s}
+    peaks |= {"int16": machine.int16_ops_s, "int8": machine.int8_ops_s}
     arithmetic = ", ".join(f"{ops / 1e9:,.0f} in {kind}" for kind, ops in peaks.items() if ops)
     legs = [*results.short_legs, *results.long_legs]
     builds = dict.fromkeys(f"{leg.server}: {leg.build}" for leg in legs if leg.build)

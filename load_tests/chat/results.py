@@ -30,6 +30,7 @@ class Machine(msgspec.Struct, frozen=True):
     fp32_ops_s: float
     int8_ops_s: float
     bf16_ops_s: float | None = None
+    int16_ops_s: float | None = None
 
     def best_with(self, other: "Machine") -> "Machine":
         """A disturbed measurement is only ever too low."""
@@ -40,6 +41,7 @@ class Machine(msgspec.Struct, frozen=True):
             max(self.fp32_ops_s, other.fp32_ops_s),
             max(self.int8_ops_s, other.int8_ops_s),
             max(self.bf16_ops_s or 0, other.bf16_ops_s or 0) or None,
+            max(self.int16_ops_s or 0, other.int16_ops_s or 0) or None,
         )
 
 

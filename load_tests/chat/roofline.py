@@ -21,9 +21,14 @@ def _layer_weights(shape: Shape) -> int:
     return shape.num_hidden_layers * shape.hidden_size * (attention + 3 * shape.intermediate_size)
 
 
+def _table_bytes(shape: Shape, width: Width) -> float:
+    """Neither Headrace nor llama.cpp puts a vocabulary's table below 8 bits."""
+    return shape.vocab_size * shape.hidden_size * max(VALUE_BYTES[width], 1)
+
+
 def weight_bytes(shape: Shape, width: Width) -> int:
-    tables = (1 if shape.tie_word_embeddings else 2) * shape.vocab_size * shape.hidden_size
-    return int((_layer_weights(shape) + tables) * VALUE_BYTES[width])
+    tables_bytes = (1 if shape.tie_word_embeddings else 2) * _table_bytes(shape, width)
+    return int(_layer_weights(shape) * VALUE_BYTES[width] + tables_bytes)
 
 
 def kv_token_bytes(shape: Shape, width: KvWidth = "bf16") -> int:
@@ -42,11 +47,13 @@ class Roofline:
         """Each sequence computes the last `new_tokens` of its `length`, and one row of logits."""
         shape, machine = self.shape, self.machine
         layers, head = _layer_weights(shape), shape.vocab_size * shape.hidden_size
-        read = (layers + head) * VALUE_BYTES[self.width]
+        read = layers * VALUE_BYTES[self.width] + _table_bytes(shape, self.width)
         read += sequences * (length - new_tokens) * kv_token_bytes(shape, self.kv_width)
 
         float_peak = max(machine.fp32_ops_s, machine.bf16_ops_s or 0)
-        matrix_peak = float_peak if self.width == "bf16" else machine.int8_ops_s
+        # bf16 weights can be multiplied as 16-bit integers, and the AVX2 kernels do so.
+        wide_peak = max(float_peak, machine.int16_ops_s or 0)
+        matrix_peak = wide_peak if self.width == "bf16" else machine.int8_ops_s
         matrix_ops = 2 * (new_tokens * layers + head)
         attended_pairs = new_tokens * (length - (new_tokens - 1) / 2)
         pair_ops = 4 * shape.num_hidden_layers * shape.num_attention_heads * _head_dim(shape)

@@ -57,6 +57,8 @@ def test_many_streams_are_limited_by_the_best_arithmetic_for_the_width():
     assert fp32_s == pytest.approx(32 * 2 * 134.48e6 / 200e9, rel=1e-3)
     with_bf16 = Roofline(replace(MACHINE, bf16_ops_s=500e9), SMOLLM2_135M, "bf16")
     assert with_bf16.pass_s(32, 1, 1) == pytest.approx(fp32_s / 2.5)
+    with_int16 = Roofline(replace(MACHINE, int16_ops_s=300e9), SMOLLM2_135M, "bf16")
+    assert with_int16.pass_s(32, 1, 1) == pytest.approx(fp32_s / 1.5, rel=1e-3)
     int8 = Roofline(MACHINE, SMOLLM2_135M, "int8")
     assert int8.pass_s(32, 1, 1) == pytest.approx(fp32_s / 2, rel=1e-3)
 
@@ -102,7 +104,7 @@ def test_a_long_contexts_limit_counts_attention_and_the_width_of_the_cache():
     )
     narrow = Roofline(MACHINE, SMOLLM2_135M, "int4", "int8")
     assert narrow.decoded_tokens_s(1, 4000, 2) == pytest.approx(
-        40e9 / (67.24e6 + 4000 * 11_520), rel=1e-3
+        40e9 / (81.40e6 + 4000 * 11_520), rel=1e-3
     )
 
 
