@@ -17,7 +17,7 @@ from load_tests.fleet.kills import measure_kills
 from load_tests.fleet.overhead import measure_overhead
 from load_tests.fleet.routing import POLICIES, measure_routing
 from load_tests.fleet.split import Arrivals, measure_split
-from load_tests.fleet.streams import measure_streams
+from load_tests.fleet.streams import Load, measure_streams
 from load_tests.fleet.unshared import measure_unshared
 from load_tests.terminal import positive, print_outcome
 
@@ -70,9 +70,10 @@ def parse_options() -> argparse.Namespace:
     add("--runs", type=positive, default=4, help="for each server and number of streams")
 
     add = command("streams", "the server's own cost, on a simulated engine", None).add_argument
-    add("--streams", type=positive, default=5000, help="all open together")
+    add("--streams", type=positive, default=10_000, help="all open together")
     add("--tokens", type=positive, default=300, help="in each stream")
-    add("--step-ms", type=positive, default=100, help="between a stream's tokens")
+    add("--step-ms", nargs="+", type=positive, default=[100], help="between a stream's tokens")
+    add("--stream-processes", nargs="+", type=int, default=[0], help="beside the main one")
 
     add = command("kills", "SIGKILL workers under load", "float32").add_argument
     add("--kills", type=positive, default=100, help="of the two workers in turn")
@@ -91,7 +92,8 @@ def find_engine(options: argparse.Namespace) -> Engine:
 async def measure(options: argparse.Namespace) -> Result:
     model = fetch_model(options.model)
     if options.command == "streams":
-        return await measure_streams(model, options.streams, options.tokens, options.step_ms / 1000)
+        loads = [Load(options.streams, options.tokens, each / 1000) for each in options.step_ms]
+        return await measure_streams(model, loads, options.stream_processes)
     engine = find_engine(options)
     if options.command == "unshared":
         return await measure_unshared(engine, model, options.streams, options.runs)

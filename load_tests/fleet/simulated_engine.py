@@ -7,6 +7,7 @@ and the steps that pass before a stream's first token.
 
 import sys
 import time
+from collections.abc import Iterator
 from queue import SimpleQueue
 from typing import NoReturn
 
@@ -20,13 +21,26 @@ MAX_OUTPUT_TOKENS = 8192
 _PLENTY = 1 << 24
 
 
+def _encoded(
+    stream_id: int, place: int, finish: pb.FinishReason = pb.FINISH_REASON_UNSPECIFIED
+) -> bytes:
+    """A step with one delta. Such bytes can be joined, at a fraction of the cost of messages."""
+    token_ids = [FIRST_TOKEN_ID + place]
+    delta = pb.StreamDelta(stream_id=stream_id, token_ids=token_ids, finish_reason=finish)
+    return pb.Step(deltas=[delta]).SerializeToString()
+
+
+# Each of these ids takes two bytes, which end a delta that has no finish reason.
+_TOKEN_BYTES = [_encoded(0, place)[-2:] for place in range(MAX_OUTPUT_TOKENS)]
+
+
 class SimulatedEngine:
     def __init__(self, step_s: float, prefill_steps: int = 0) -> None:
         self._step_s, self._prefill_steps = step_s, prefill_steps
         # None stands for a hang-up.
         self._inbox: SimpleQueue[tuple[Call, pb.Commands | None]] = SimpleQueue()
-        self._token_ids: dict[Call, dict[int, range]] = {}
-        """Those still to come, for each stream."""
+        self._streams: dict[Call, dict[int, Iterator[bytes]]] = {}
+        """The deltas that each has still to give."""
 
     def describe(self) -> pb.Description:
         return pb.Description(
@@ -56,32 +70,38 @@ class SimulatedEngine:
     def step(self) -> None:
         while not self._inbox.empty():
             self._obey(*self._inbox.get())
-        for call, streams in self._token_ids.items():
+        for call, streams in self._streams.items():
             if streams:
                 call.send(_advance(streams))
 
     def _obey(self, call: Call, commands: pb.Commands | None) -> None:
         if commands is None:
-            self._token_ids.pop(call, None)
+            self._streams.pop(call, None)
             return
-        streams = self._token_ids.setdefault(call, {})
+        streams = self._streams.setdefault(call, {})
         for submit in commands.submits:
-            end = FIRST_TOKEN_ID + submit.sampling.max_tokens
-            streams[submit.stream_id] = range(FIRST_TOKEN_ID - self._prefill_steps, end)
+            streams[submit.stream_id] = _deltas(submit, self._prefill_steps, streams)
         for stream_id in commands.aborts:
             streams.pop(stream_id, None)
 
 
-def _advance(streams: dict[int, range]) -> pb.Step:
-    step = pb.Step(batch_sequences=len(streams), batch_tokens=len(streams))
-    for stream_id, to_come in list(streams.items()):
-        if to_come[0] >= FIRST_TOKEN_ID:
-            delta = step.deltas.add(stream_id=stream_id, token_ids=[to_come[0]])
-        if len(to_come) > 1:
-            streams[stream_id] = to_come[1:]
-        else:
-            delta.finish_reason = pb.FINISH_REASON_LENGTH
-            del streams[stream_id]
+def _deltas(
+    submit: pb.Submit, prefill_steps: int, streams: dict[int, Iterator[bytes]]
+) -> Iterator[bytes]:
+    """With the last, it leaves `streams`."""
+    id, last = submit.stream_id, submit.sampling.max_tokens - 1
+    before_token = _encoded(id, 0)[:-2]
+    yield from [b""] * prefill_steps
+    for place in range(last):
+        yield before_token + _TOKEN_BYTES[place % MAX_OUTPUT_TOKENS]
+    del streams[id]
+    yield _encoded(id, last % MAX_OUTPUT_TOKENS, pb.FINISH_REASON_LENGTH)
+
+
+def _advance(streams: dict[int, Iterator[bytes]]) -> pb.Step:
+    deltas = [next(each) for each in list(streams.values())]
+    step = pb.Step.FromString(b"".join(deltas))
+    step.batch_sequences = step.batch_tokens = len(deltas)
     step.load.running = len(streams)
     return step
 

@@ -1,81 +1,119 @@
 """Open streams and the cost of a token, in the real server over a simulated engine."""
 
+import operator
 import resource
 import shlex
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 
+import psutil
 from tokenizers import Tokenizer
 
-from headrace.bench.loops import open_loop
-from load_tests.chat.loads import questions
 from load_tests.chat.model import Model
 from load_tests.chat.process import foreign_cpu_s
-from load_tests.chat.results import BenchmarkError, Run
+from load_tests.chat.results import DISTURBING_CORES, BenchmarkError
 from load_tests.chat.servers import Setup, headrace_serve
 from load_tests.fleet import simulated_engine
+from load_tests.fleet.crowd import Crowd
 from load_tests.fleet.engine import running
 from load_tests.fleet.tables import table, verdict, with_disturbances
+from load_tests.terminal import say
 
-OPEN_GOAL = 5000
-TOKENS_PER_CPU_S_GOAL = 50_000
-# Slow enough that the listener's backlog does not overflow.
-_OPENED_PER_S = 2000
+OPEN_GOAL = 10_000
+TOKENS_PER_CPU_S_GOAL = 100_000
 _SPARE_DESCRIPTORS = 256
+
+
+@dataclass(frozen=True)
+class Load:
+    streams: int
+    output_tokens: int
+    step_s: float
+
+
+@dataclass(frozen=True)
+class StreamsRun:
+    load: Load
+    stream_processes: int
+    most_open: int
+    events: int
+    wall_s: float
+    main_cpu_s: float
+    server_cpu_s: float
+    """Of the main process and the stream processes."""
+
+    disturbed: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.load.step_s * 1000:g} ms steps, {self.stream_processes} stream processes"
+
+    def figures(self) -> dict[str, str]:
+        tokens = self.load.streams * self.load.output_tokens
+        return {
+            "streams open at once": _against(self.most_open, OPEN_GOAL),
+            "tokens per CPU second": _against(tokens / self.server_cpu_s, TOKENS_PER_CPU_S_GOAL),
+            "SSE events per CPU second": f"{self.events / self.server_cpu_s:,.0f}",
+            "tokens in an event, mean": f"{tokens / self.events:.2f}",
+            "tokens/s delivered": f"{tokens / self.wall_s:,.0f}",
+            "SSE events/s delivered": f"{self.events / self.wall_s:,.0f}",
+            "main process's CPU for a token, µs": f"{self.main_cpu_s / tokens * 1e6:.1f}",
+            "the same for an event, µs": f"{self.main_cpu_s / self.events * 1e6:.1f}",
+            "cores that the server used": f"{self.server_cpu_s / self.wall_s:.2f}",
+        }
 
 
 @dataclass
 class Streams:
-    run: Run
-    most_open: int
-    server_cpu_s: float
+    runs: list[StreamsRun]
 
     def render(self) -> str:
-        tokens = sum(reply.output_tokens for reply in self.run.replies)
-        events = sum(1 + len(reply.pauses_s) for reply in self.run.replies)
-        rows = [
-            _against("streams open at once", self.most_open, OPEN_GOAL),
-            _against("tokens per CPU second", tokens / self.server_cpu_s, TOKENS_PER_CPU_S_GOAL),
-            ["SSE events per CPU second", f"{events / self.server_cpu_s:,.0f}", ""],
-            ["tokens in an event, mean", f"{tokens / events:.2f}", ""],
-            ["tokens/s delivered", f"{self.run.output_tokens_s:,.0f}", ""],
-            ["cores that the server used", f"{self.server_cpu_s / self.run.wall_s:.2f}", ""],
-        ]
-        text = table(["real server, simulated engine", "measured", "goal"], rows)
-        return with_disturbances(text, ["the run"] if self.run.disturbed else [])
+        columns = [run.figures() for run in self.runs]
+        text = table(
+            ["real server, simulated engine", *(run.name for run in self.runs)],
+            [[row, *(column[row] for column in columns)] for row in columns[0]],
+        )
+        return with_disturbances(text, [run.name for run in self.runs if run.disturbed])
 
 
-def most_at_once(spans: Sequence[tuple[float, float]]) -> int:
-    changes = sorted(change for begin, end in spans for change in ((begin, 1), (end, -1)))
-    return max(accumulate(step for _, step in changes))
+async def measure_streams(
+    model: Model, loads: Sequence[Load], stream_processes: Sequence[int]
+) -> Streams:
+    return Streams([await _run(model, load, count) for load in loads for count in stream_processes])
 
 
-async def measure_streams(model: Model, streams: int, output_tokens: int, step_s: float) -> Streams:
-    if output_tokens > simulated_engine.MAX_OUTPUT_TOKENS:
+async def _run(model: Model, load: Load, stream_processes: int) -> StreamsRun:
+    if load.output_tokens > simulated_engine.MAX_OUTPUT_TOKENS:
         raise BenchmarkError(f"a stream has at most {simulated_engine.MAX_OUTPUT_TOKENS} tokens")
-    _allow_descriptors(streams + _SPARE_DESCRIPTORS)
-    texts = (model.prompts.text(number, words=10) for number in range(streams))
-    arrivals_s = (number / _OPENED_PER_S for number in range(streams))
+    _allow_descriptors(load.streams + _SPARE_DESCRIPTORS)
+    say(f"{load.streams} streams, {load.step_s} s a step, {stream_processes} stream processes")
+    prompts = [model.prompts.text(number, words=10) for number in range(load.streams)]
     with tempfile.TemporaryDirectory() as folder:
         flags: list[object] = [
-            *("--engine-python", f"embedded={stand_in_interpreter(Path(folder), step_s)}"),
-            *("--max-queue-size", streams),
+            *("--engine-python", f"embedded={stand_in_interpreter(Path(folder), load.step_s)}"),
         ]
-        async with running([headrace_serve(Setup(model, "bf16", streams), flags)]) as [server]:
-            sessions = questions(await server.openai(), texts, output_tokens)
-            cpu_s, foreign_s = server.cpu_s(with_children=False), foreign_cpu_s(server)
-            await open_loop(sessions, arrivals_s, run=(run := Run()))
-            cpu_s = server.cpu_s(with_children=False) - cpu_s
-            run.foreign_cpu_s = foreign_cpu_s(server) - foreign_s
-            replies = run.checked(output_tokens).replies
-    if {reply.text for reply in replies} != {_simulated_text(model, output_tokens)}:
-        raise BenchmarkError("a stream is not the text that the engine sent")
-    spans = [(each.sent_at + each.first_token_s, each.sent_at + each.total_s) for each in replies]
-    return Streams(run, most_at_once(spans), cpu_s)
+        if stream_processes:
+            flags += ["--stream-processes", stream_processes]
+        async with running([headrace_serve(Setup(model, "bf16", load.streams), flags)]) as [server]:
+            crowd = Crowd(server.port, (await server.openai()).model, load.output_tokens)
+            main = psutil.Process(server.pid)
+            others = [e for e in main.children() if simulated_engine.__file__ not in e.cmdline()]
+
+            def clocks() -> tuple[float, ...]:
+                own_s = [sum(each.cpu_times()[:2]) for each in (main, *others)]
+                return time.perf_counter(), own_s[0], sum(own_s), foreign_cpu_s(server)
+
+            before = clocks()
+            await crowd.ask(prompts, _simulated_text(model, load.output_tokens))
+            wall_s, main_s, server_s, foreign_s = map(operator.sub, clocks(), before)
+    disturbed = foreign_s > DISTURBING_CORES * wall_s
+    return StreamsRun(
+        load, stream_processes, crowd.most_open, crowd.events, wall_s, main_s, server_s, disturbed
+    )
 
 
 def stand_in_interpreter(folder: Path, step_s: float, prefill_steps: int = 0) -> Path:
@@ -102,5 +140,5 @@ def _allow_descriptors(count: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count), hard))
 
 
-def _against(name: str, value: float, goal: int) -> list[str]:
-    return [name, f"{value:,.0f}", verdict(f"{goal:,}", value >= goal)]
+def _against(value: float, goal: int) -> str:
+    return f"{value:,.0f} ({verdict(f'{goal:,}', value >= goal)})"

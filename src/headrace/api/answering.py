@@ -2,18 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any, Protocol
 
 from headrace.api.exchange import Exchange
 from headrace.api.image_fetching import with_remote_images
+from headrace.api.outlet import Outlet
+from headrace.api.relay import Relay, Take
 from headrace.api.services import Services
 from headrace.api.write_pacer import EVENT_STREAM_HEADERS, PACER
-from headrace.core.generation import Choice, Delta, GenerateRequest, Generation, Usage
-
-Take = Callable[[Delta], bytes]
-"""Takes a choice's deltas in order, and gives the events for each: none, if nothing is streamed."""
+from headrace.core.generation import Choice, Delta, GenerateRequest, Generation, LiveChoice, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +65,12 @@ async def _send(
     takes = [reply.choice(number, each) for number, (each, _) in enumerate(choices)]
     if call.stream:
         await exchange.start(200, [*EVENT_STREAM_HEADERS, *headers])
+    outlet = Outlet(exchange) if call.stream else None
     if len(choices) == 1 and not call.is_heavy:
-        last, usage = await _relay(exchange, choices[0][1], takes[0], first), generations[0].usage
+        last, usage = await _relay(outlet, choices[0][1], takes[0], first), generations[0].usage
     else:
         await _together(
-            _relay_all(exchange, choice, takes[number], None if number else first, call.is_heavy)
+            _relay_all(outlet, choice, takes[number], None if number else first, call.is_heavy)
             for number, (_, choice) in enumerate(choices)
         )
         counts = zip(*(astuple(each.usage) for each in generations), strict=True)
@@ -82,27 +82,30 @@ async def _send(
         await exchange.respond(200, end, headers)
 
 
-async def _relay(exchange: Exchange, choice: Choice, take: Take, delta: Delta) -> bytes:
+async def _relay(outlet: Outlet | None, choice: Choice, take: Take, delta: Delta) -> bytes:
     """Gives the last delta's events, so that they can share a write with what follows."""
     while delta.finish_reason is None:
-        if events := take(delta):
-            await exchange.write(events)
-            if (rest := PACER.note_write()) is not None:
-                await rest
-        delta = await choice.read()
+        if (events := take(delta)) and outlet:
+            await outlet.write(events)
+        if outlet and isinstance(choice, LiveChoice):
+            delta = await Relay(choice, take, outlet).run()
+        else:
+            delta = await choice.read()
+            if outlet:
+                await PACER.turn()
     return take(delta)
 
 
 async def _relay_all(
-    exchange: Exchange, choice: Choice, take: Take, first: Delta | None, is_heavy: bool
+    outlet: Outlet | None, choice: Choice, take: Take, first: Delta | None, is_heavy: bool
 ) -> None:
     delta = first or await choice.read()
-    if events := await asyncio.to_thread(take, delta) if is_heavy else take(delta):
-        await exchange.write(events)
+    if (events := await asyncio.to_thread(take, delta) if is_heavy else take(delta)) and outlet:
+        await outlet.write(events)
     if delta.finish_reason is not None:
         return
-    if events := await _relay(exchange, choice, take, await choice.read()):
-        await exchange.write(events)
+    if (events := await _relay(outlet, choice, take, await choice.read())) and outlet:
+        await outlet.write(events)
 
 
 async def _together(relays: Iterable[Coroutine[Any, Any, None]]) -> None:

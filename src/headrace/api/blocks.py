@@ -6,8 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from headrace.api.answering import Take
 from headrace.api.pulse import Pulse
+from headrace.api.relay import Take
 from headrace.core.generation import Delta, Generation
 
 Kind = Literal["reasoning", "text", "call"]

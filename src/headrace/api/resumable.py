@@ -57,7 +57,8 @@ class ResumableStreams:
         self._streams[recording.id] = _Stream(
             recording, owner_of(exchange.header), exchange.scope["path"]
         )
-        recorded = Exchange(exchange.scope, recording.receive, recording.send)
+        scope = {**exchange.scope, "connection": None}
+        recorded = Exchange(scope, recording.receive, recording.send)
         self.tasks.add(task := asyncio.ensure_future(answer(recorded)))
         task.add_done_callback(self.tasks.discard)
         await self._follow(exchange, recording, 0)

@@ -1,7 +1,8 @@
-"""What glibc does with the server's freed memory. Other C libraries are left to their own ways."""
+"""When the server's memory is freed and given back. Only glibc is told; others have their ways."""
 
 import asyncio
 import ctypes
+import gc
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _TRIM_EVERY_S = 5
@@ -12,6 +13,15 @@ def reuse_large_buffers() -> None:
     if (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)) is not None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+def collect_seldom() -> None:
+    """A full collection walks every open stream, and all wait meanwhile. By default there would be
+    a dozen while 10,000 arrive."""
+    # What start-up made is there for good.
+    gc.freeze()
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10 * old)
 
 
 def keep_trimming() -> None:

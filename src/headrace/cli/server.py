@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import resource
@@ -117,8 +116,7 @@ class Server:
             await self._control.start(self._given)
             settings.loading.cluster.note_loaded(True)
             await self._is_listening.wait()
-            # A full collection over all that start-up made would stall every stream.
-            gc.freeze()
+            heap.collect_seldom()
             heap.keep_trimming()
             text = banner(
                 self._catalog,

@@ -1,6 +1,7 @@
 """A request to generate text, and the interface of a model that answers it."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
@@ -212,6 +213,20 @@ class Choice(Protocol):
 
         The delta with a finish reason is the last. Raises RequestError.
         """
+
+
+class LiveChoice(ABC):
+    """A choice that can also be read with no task."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def watch(self, on_news: Callable[[], None]) -> None:
+        """Calls it once, as soon as `read` would not wait. It must only take note."""
+
+    @abstractmethod
+    def read_now(self) -> Delta:
+        """As `read`, after such a call."""
 
 
 class Generation(Protocol):

@@ -40,6 +40,17 @@ def note_first_token(
     work.cached_tokens += stream.cached_tokens
 
 
+def note_tokens(
+    metrics: ModelMetrics, worker: Worker, count: int, waiting_since: dict[float, int], now: float
+) -> None:
+    """Of one step. `waiting_since` counts its streams by the time of their previous token."""
+    metrics.generated_tokens += count
+    worker.work.generated_tokens += count
+    for since, streams in waiting_since.items():
+        metrics.time_between_tokens_s.observe(now - since, streams)
+        worker.work.between_tokens_s += (now - since) * streams
+
+
 def _true_hits(delta: StreamDelta, handover: Handover) -> int:
     """What the prefill worker computed for this very request was in no cache."""
     prompt = delta.prompt

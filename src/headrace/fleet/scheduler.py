@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Callable
 
 from headrace.core.errors import (
@@ -21,7 +22,7 @@ from headrace.fleet.followers import Followers
 from headrace.fleet.resume import past_replay
 from headrace.fleet.router import Router
 from headrace.fleet.split import SPLIT_TOKENS
-from headrace.fleet.stream import Handover, TokenStream
+from headrace.fleet.stream import Handover, Needs, TokenStream
 from headrace.fleet.worker import Worker, WorkerLink
 from headrace.telemetry.metrics import FleetLoad, ModelMetrics
 from headrace_engines.contract import engine_pb2
@@ -97,12 +98,13 @@ class FleetScheduler:
 
         One that follows another has the same prompt, and was admitted with it.
         """
+        needs = features_of(submit)
         if follows is not None:
-            return self._follow(self._open(submit, service, arrived_at), follows)
+            return self._follow(self._open(submit, needs, service, arrived_at), follows)
         self.check_admission(service)
-        if error := self._inability(features_of(submit)):
+        if error := self._inability(needs):
             raise error
-        stream = self._open(submit, service, arrived_at)
+        stream = self._open(submit, needs, service, arrived_at)
         if placeless := self._admission.admit(stream):
             self._end(placeless, self._admission.queue_full())
         return stream
@@ -197,7 +199,9 @@ class FleetScheduler:
         worker.note_step(step)
         if events := step.cache_events:
             self._router.cache_changed(worker, events)
-        generated, between_s = metrics.generated_tokens, metrics.time_between_tokens_s.sum
+        generated = 0
+        # Most streams had their last token from the same step, so their waits count as one.
+        waiting_since: defaultdict[float, int] = defaultdict(int)
         for delta in step.deltas:
             stream = streams.get(delta.stream_id)
             if stream is None:
@@ -216,29 +220,30 @@ class FleetScheduler:
                     accounts.note_first_token(metrics, worker, stream, delta, now)
                     self._release_followers(stream)
                 else:
-                    metrics.time_between_tokens_s.observe(now - stream.last_token_at)
+                    waiting_since[stream.last_token_at] += 1
                 stream.last_token_at = now
-                metrics.generated_tokens += len(token_ids)
+                generated += len(token_ids)
                 if stream.needs:
                     stream.logprobs += delta.logprobs[-len(token_ids) :]
                 stream.push(token_ids)
-            if token_ids is None or (delta.finish_reason and stream.to_replay):
+            if token_ids is None or (stream.to_replay and delta.finish_reason):
                 worker.link.abort(stream.id)
                 self._end(stream, UnavailableError(_STRAYED))
             elif delta.finish_reason:
                 worker.completed_streams += 1
                 self._end(stream, _ending_of(delta))
-        # By difference, which costs nothing for each token.
-        worker.work.generated_tokens += metrics.generated_tokens - generated
-        worker.work.between_tokens_s += metrics.time_between_tokens_s.sum - between_s
+        accounts.note_tokens(metrics, worker, generated, waiting_since, now)
         if worker.on_trial and not worker.on_trial.losses:
             worker.on_trial = None
         if self._dispatcher.is_waiting_on(worker):
             self._dispatch()
 
-    def _open(self, submit: Submit, service: Service, arrived_at: float) -> TokenStream:
+    def _open(
+        self, submit: Submit, needs: Needs, service: Service, arrived_at: float
+    ) -> TokenStream:
         submit.stream_id, submit.priority = next(self._stream_ids), service.priority
-        stream = TokenStream(submit, self._queue.join(service.tenant), arrived_at, self.clock())
+        tenant = self._queue.join(service.tenant)
+        stream = TokenStream(submit, needs, tenant, arrived_at, self.clock())
         wanted = stream.prompt_tokens + submit.sampling.max_tokens
         stream.reach = min(wanted, self._dispatcher.shortest_context)
         return stream
@@ -283,7 +288,7 @@ class FleetScheduler:
     def _peers_of(self, worker: Worker) -> list[Worker]:
         return self._dispatcher.prefillers if worker.is_prefiller else self._dispatcher.workers
 
-    def _inability(self, needs: dict[engine_pb2.Feature, str]) -> RequestError | None:
+    def _inability(self, needs: Needs) -> RequestError | None:
         if not needs:
             return None
         dispatcher = self._dispatcher

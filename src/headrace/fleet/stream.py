@@ -2,20 +2,23 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.core.errors import RequestError
 from headrace.core.generation import FinishReason
 from headrace_engines.contract.block_hash import block_hashes, root_hash_of
-from headrace_engines.contract.engine_pb2 import Submit, TokenLogprobs
-from headrace_engines.contract.refusal import features_of
+from headrace_engines.contract.engine_pb2 import Feature, Submit, TokenLogprobs
 
 if TYPE_CHECKING:
     from headrace.fleet.worker import Worker
 
 # More than one, because a resumed stream's first token comes from prefill and not from decoding.
 _TOKENS_TO_CLEAR = 4
+
+Needs = dict[Feature, str]
+"""What a stream asks of a worker, each with its name for people."""
 
 
 @dataclass(eq=False, slots=True)
@@ -53,9 +56,20 @@ class Leg:
 class TokenStream:
     """It keeps all its tokens: the scheduler never waits for a reader, and a worker may be lost."""
 
-    def __init__(self, submit: Submit, tenant: Tenant, arrived_at: float, queued_at: float) -> None:
+    # With this many, Python would give each stream a dictionary of its own.
+    __slots__ = (
+        *("submit", "needs", "id", "rank", "tenant", "arrived_at", "queued_at", "last_token_at"),
+        *("prompt_tokens", "reach", "cached_tokens", "token_ids", "logprobs", "prompt_logprobs"),
+        *("ending", "worker", "author", "awaited", "losses", "failed_trials", "to_replay"),
+        *("was_bound", "handover", "leader", "legs", "_routing_at", "_hashes", "_harmless_at"),
+        *("_read", "_on_news"),
+    )
+
+    def __init__(
+        self, submit: Submit, needs: Needs, tenant: Tenant, arrived_at: float, queued_at: float
+    ) -> None:
         self.submit = submit
-        self.needs = features_of(submit)
+        self.needs = needs
         self.id = submit.stream_id
         self.rank = (submit.priority, submit.stream_id)
         self.tenant = tenant
@@ -94,7 +108,7 @@ class TokenStream:
         self._hashes: dict[int, list[bytes]] = {}
         self._harmless_at = 0
         self._read = 0
-        self._reader: asyncio.Future[None] | None = None
+        self._on_news: Callable[[], None] | None = None
 
     @property
     def known_tokens(self) -> int:
@@ -109,9 +123,10 @@ class TokenStream:
     def push(self, token_ids: list[int]) -> None:
         self.token_ids += token_ids
         self.tenant.served_tokens += len(token_ids)
-        if len(self.token_ids) >= self._harmless_at:
+        if self.losses and len(self.token_ids) >= self._harmless_at:
             self.losses = self.failed_trials = 0
-        self._wake()
+        if self._on_news is not None:
+            self._wake()
 
     def note_routing(self) -> None:
         self._routing_at = time.monotonic()
@@ -134,20 +149,32 @@ class TokenStream:
         self.ending = ending
         self._wake()
 
-    async def read(self) -> tuple[list[int], FinishReason | None]:
-        """Waits for news, then gives all unread tokens. An error is raised after the last."""
+    def watch(self, on_news: Callable[[], None]) -> None:
+        """Calls it once, as soon as there is an unread token or an ending."""
         if self._read == len(self.token_ids) and self.ending is None:
-            self._reader = asyncio.get_running_loop().create_future()
-            await self._reader
+            self._on_news = on_news
+        else:
+            on_news()
+
+    async def wait_for_news(self) -> None:
+        self.watch((news := asyncio.Event()).set)
+        await news.wait()
+
+    async def read(self) -> tuple[list[int], FinishReason | None]:
+        await self.wait_for_news()
+        return self.read_now()
+
+    def read_now(self) -> tuple[list[int], FinishReason | None]:
+        """All unread tokens. An error is raised after the last."""
         token_ids, self._read = self.token_ids[self._read :], len(self.token_ids)
         ending = self.ending
-        if not isinstance(ending, RequestError):
+        if ending is None or isinstance(ending, str):
             return token_ids, ending
         if token_ids:
             return token_ids, None
         raise ending
 
     def _wake(self) -> None:
-        reader, self._reader = self._reader, None
-        if reader is not None and not reader.done():
-            reader.set_result(None)
+        on_news, self._on_news = self._on_news, None
+        if on_news is not None:
+            on_news()

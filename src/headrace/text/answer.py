@@ -34,14 +34,17 @@ class Answer:
     def extend(self, token_ids: list[int], engine_finish: FinishReason | None) -> Delta:
         shown = self._shown(token_ids) if engine_finish == "stop" else token_ids
         text, matcher = "", self._matcher
-        for token_id in shown:
-            self.token_count += 1
-            piece = self._detokenizer.step(token_id)
-            if matcher is not None:
+        if matcher is None:
+            self.token_count += len(shown)
+            text = self._detokenizer.extend(shown)
+        else:
+            for token_id in shown:
+                self.token_count += 1
+                piece = self._detokenizer.step(token_id)
                 piece, stopped = matcher.feed(piece, may_stop=self._may_stop)
+                text += piece
                 if stopped:
-                    return self._stopped(Delta(text + piece))
-            text += piece
+                    return self._stopped(Delta(text))
         if engine_finish is None:
             return Delta(text)
 

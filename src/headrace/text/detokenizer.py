@@ -73,6 +73,8 @@ class Spellings(dict[int, str | bytes]):
 class Detokenizer:
     """One stream's state. `continues` says that its text follows other text, as a prompt's."""
 
+    __slots__ = ("_at_start", "_partial", "_spellings")
+
     def __init__(self, spellings: Spellings, *, continues: bool) -> None:
         self._spellings = spellings
         self._at_start = not continues
@@ -91,6 +93,15 @@ class Detokenizer:
         text, used = codecs.utf_8_decode(data, "replace", False)
         self._partial = data[used:]
         return text
+
+    def extend(self, token_ids: list[int]) -> str:
+        """What `step` gives for them, joined."""
+        if not (self._at_start or self._partial):
+            try:
+                return "".join(map(self._spellings.__getitem__, token_ids))  # type: ignore[arg-type]
+            except TypeError:
+                pass  # One is only part of a character.
+        return "".join(map(self.step, token_ids))
 
     def flush(self) -> str:
         """Gives up on an unfinished character, which becomes U+FFFD."""

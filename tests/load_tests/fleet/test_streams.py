@@ -4,13 +4,11 @@ import asyncio
 
 import pytest
 
-from headrace.bench.run import Reply
 from headrace_engines.contract import engine_pb2 as pb
 from headrace_engines.contract.worker import Call
 from load_tests.chat.model import fetch_model
-from load_tests.chat.results import Run
 from load_tests.fleet.simulated_engine import FIRST_TOKEN_ID, SimulatedEngine
-from load_tests.fleet.streams import Streams, measure_streams, most_at_once
+from load_tests.fleet.streams import Load, Streams, StreamsRun, measure_streams
 from tests.tiny_models import real_or_random_llama
 
 
@@ -30,21 +28,20 @@ def test_each_stream_gets_one_token_a_step_until_its_end_or_abort():
     ]
 
 
-def test_streams_count_as_open_together_only_where_they_overlap():
-    assert most_at_once([(0, 2), (1, 4), (3, 5), (5, 6)]) == 2
-
-
 def test_tokens_and_events_are_reported_apart():
-    run = Run(10, [Reply(0, 10, output_tokens=120_000, pauses_s=(0,) * 39_999)])
-    report = Streams(run, most_open=1, server_cpu_s=2).render()
-    assert "| tokens per CPU second | 60,000 | 50,000: met |" in report
-    assert "| SSE events per CPU second | 20,000 |" in report
-    assert "| streams open at once | 1 | 5,000: **missed** |" in report
+    run = StreamsRun(
+        Load(100, 1200, 0.1), 1, 100, events=40_000, wall_s=10, main_cpu_s=0.6, server_cpu_s=1
+    )
+    report = Streams([run]).render()
+    assert "| tokens per CPU second | 120,000 (100,000: met) |" in report
+    assert "| SSE events per CPU second | 40,000 |" in report
+    assert "| main process's CPU for a token, µs | 5.0 |" in report
+    assert "| streams open at once | 100 (10,000: **missed**) |" in report
 
 
 @pytest.mark.slow
 def test_the_real_server_streams_the_simulated_engines_text(tmp_path):
     model = fetch_model(str(real_or_random_llama(tmp_path)))
-    result = asyncio.run(measure_streams(model, streams=20, output_tokens=30, step_s=0.001))
-    assert [reply.output_tokens for reply in result.run.replies] == [30] * 20
-    assert {reply.worker for reply in result.run.replies} == {"embedded-0"}
+    [run] = asyncio.run(measure_streams(model, [Load(20, 30, 0.001)], [0])).runs
+    assert 20 <= run.events <= 20 * 30
+    assert 1 <= run.most_open <= 20

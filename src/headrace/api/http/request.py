@@ -105,6 +105,7 @@ class HttpRequest:
             **{"method": self.method.decode(), "headers": self.header_list},
             **{"path": unquote(path.decode("latin-1")), "raw_path": path},
             "query_string": url.query or b"",
+            "connection": self._owner,
             "server": (transport.get_extra_info("sockname") or ("", 0))[:2],
             "client": (transport.get_extra_info("peername") or ("", 0))[:2],
         }

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from headrace.api.answering import Take
 from headrace.api.openai.chat_request import ChatCompletionBody
 from headrace.api.openai.chunks import GAP, ChoicesReply, Fields, choice_fields, encode
 from headrace.api.openai.logprobs import chat_logprobs, prompt_logprobs
 from headrace.api.pulse import Pulse
+from headrace.api.relay import Take
 from headrace.core.generation import Delta, Generation, TokenLogprobs, ToolCallDelta
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import msgspec
 
-from headrace.api.answering import Take
+from headrace.api.relay import Take
 from headrace.core.generation import Delta, Generation, ToolCallDelta, Usage
 
 Fields = dict[str, object]

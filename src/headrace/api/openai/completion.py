@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from headrace.api.answering import Call, Take
+from headrace.api.answering import Call
 from headrace.api.openai import logprobs
 from headrace.api.openai.chunks import (
     GAP,
@@ -16,6 +16,7 @@ from headrace.api.openai.chunks import (
     encode,
 )
 from headrace.api.openai.logprobs import TopCount
+from headrace.api.relay import Take
 from headrace.api.route import body_as
 from headrace.core.errors import InvalidRequestError
 from headrace.core.generation import Delta, Generation, Prompt

@@ -57,6 +57,8 @@ async def _send_events(
     last = False
     while not last:
         _, outcome, last = await inbox.get()
+        if exchange.has_started and not events:
+            await PACER.turn()
         if isinstance(outcome, RequestError):
             # Until the first event, an error can still have its proper status.
             if not (exchange.has_started or events) or isinstance(outcome, InternalError):
@@ -69,8 +71,6 @@ async def _send_events(
                 await exchange.start(200, EVENT_STREAM_HEADERS)
             await exchange.write(b"".join([b"data: %s\n\n" % each for each in events]), last=last)
             events.clear()
-            if not last and (rest := PACER.note_write()) is not None:
-                await rest
 
 
 async def _read(

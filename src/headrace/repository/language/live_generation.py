@@ -8,6 +8,7 @@ from headrace.core.generation import (
     Delta,
     FinishReason,
     GenerateRequest,
+    LiveChoice,
     Logprob,
     TokenLogprobs,
     Usage,
@@ -82,7 +83,9 @@ class LiveGeneration:
         return _spelt(stream.submit.prompt_token_ids, scores, self._codec.spell)
 
 
-class _Choice:
+class _Choice(LiveChoice):
+    __slots__ = ("_answer", "_scheduler", "_spell", "_stream", "finish_reason", "on_delta")
+
     def __init__(
         self,
         stream: TokenStream,
@@ -102,8 +105,20 @@ class _Choice:
         return self._answer.token_count
 
     async def read(self) -> Delta:
+        if not self._answer.has_more:
+            await self._stream.wait_for_news()
+        return self.read_now()
+
+    def watch(self, on_news: Callable[[], None]) -> None:
+        if self._answer.has_more:
+            on_news()
+        else:
+            self._stream.watch(on_news)
+
+    def read_now(self) -> Delta:
         answer = self._answer
-        delta = answer.extend(*([], None) if answer.has_more else await self._stream.read())
+        token_ids, ending = ([], None) if answer.has_more else self._stream.read_now()
+        delta = answer.extend(token_ids, ending)
         if delta.finish_reason is not None:
             self._finish(delta.finish_reason)
         if self.on_delta is not None:
@@ -119,9 +134,9 @@ class _Choice:
 class _ScoredChoice(_Choice):
     """Every token that counts in the usage has its logprobs, whether or not it shows as text."""
 
-    async def read(self) -> Delta:
+    def read_now(self) -> Delta:
         told = self.token_count
-        delta = await super().read()
+        delta = super().read_now()
         new = slice(told, self.token_count)
         delta.logprobs = _spelt(
             self._stream.token_ids[new], self._stream.logprobs[new], self._spell
@@ -130,8 +145,8 @@ class _ScoredChoice(_Choice):
 
 
 class _EmptyChoice(_Choice):
-    async def read(self) -> Delta:
-        await self._stream.read()
+    def read_now(self) -> Delta:
+        self._stream.read_now()
         self._finish("length")
         return Delta(finish_reason="length")
 
