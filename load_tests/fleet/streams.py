@@ -95,9 +95,8 @@ async def _run(model: Model, load: Load, stream_processes: int) -> StreamsRun:
     with tempfile.TemporaryDirectory() as folder:
         flags: list[object] = [
             *("--engine-python", f"embedded={stand_in_interpreter(Path(folder), load.step_s)}"),
+            *("--stream-processes", stream_processes),
         ]
-        if stream_processes:
-            flags += ["--stream-processes", stream_processes]
         async with running([headrace_serve(Setup(model, "bf16", load.streams), flags)]) as [server]:
             crowd = Crowd(server.port, (await server.openai()).model, load.output_tokens)
             main = psutil.Process(server.pid)

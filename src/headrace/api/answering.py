@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from headrace.api.exchange import Exchange
 from headrace.api.image_fetching import with_remote_images
 from headrace.api.outlet import Outlet
 from headrace.api.relay import Relay, Take
 from headrace.api.services import Services
+from headrace.api.stream_processes.pool import StreamProcesses
 from headrace.api.write_pacer import EVENT_STREAM_HEADERS, PACER
 from headrace.core.generation import Choice, Delta, GenerateRequest, Generation, LiveChoice, Usage
+from headrace.core.tasks import together
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +49,7 @@ async def answer(services: Services, exchange: Exchange, call: Call, reply: Repl
             if version is not None and not generations:
                 headers.append((b"x-headrace-version", b"%d" % version))
             generations.append(await held.enter_async_context(model.generate(request)))
-        await _send(exchange, call, generations, reply, headers)
+        await _send(exchange, call, generations, reply, headers, services.stream_processes)
 
 
 async def _send(
@@ -56,6 +58,7 @@ async def _send(
     generations: list[Generation],
     reply: Reply,
     headers: list[tuple[bytes, bytes]],
+    processes: StreamProcesses,
 ) -> None:
     choices = [(each, choice) for each in generations for choice in each.choices]
     # The headers wait for the first token: until then the worker is not known, and an error can
@@ -65,16 +68,17 @@ async def _send(
     takes = [reply.choice(number, each) for number, (each, _) in enumerate(choices)]
     if call.stream:
         await exchange.start(200, [*EVENT_STREAM_HEADERS, *headers])
-    outlet = Outlet(exchange) if call.stream else None
-    if len(choices) == 1 and not call.is_heavy:
-        last, usage = await _relay(outlet, choices[0][1], takes[0], first), generations[0].usage
-    else:
-        await _together(
-            _relay_all(outlet, choice, takes[number], None if number else first, call.is_heavy)
-            for number, (_, choice) in enumerate(choices)
-        )
-        counts = zip(*(astuple(each.usage) for each in generations), strict=True)
-        last, usage = b"", Usage(*map(sum, counts))
+    async with Outlet(exchange, processes) if call.stream else contextlib.nullcontext() as outlet:
+        if len(choices) == 1 and not call.is_heavy:
+            last = await _relay(outlet, choices[0][1], takes[0], first)
+            usage = generations[0].usage
+        else:
+            await together(
+                _relay_all(outlet, choice, takes[number], None if number else first, call.is_heavy)
+                for number, (_, choice) in enumerate(choices)
+            )
+            counts = zip(*(astuple(each.usage) for each in generations), strict=True)
+            last, usage = b"", Usage(*map(sum, counts))
     end = await asyncio.to_thread(reply.end, usage) if call.is_heavy else reply.end(usage)
     if call.stream:
         await exchange.write(last + end, last=True)
@@ -106,12 +110,3 @@ async def _relay_all(
         return
     if (events := await _relay(outlet, choice, take, await choice.read())) and outlet:
         await outlet.write(events)
-
-
-async def _together(relays: Iterable[Coroutine[Any, Any, None]]) -> None:
-    try:
-        async with asyncio.TaskGroup() as group:
-            for relay in relays:
-                group.create_task(relay)
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None

@@ -64,7 +64,8 @@ async def front_ends(
     ports = Ports(opened)
 
     async def serve() -> None:
-        await ports.serve_until_drained(stopping)
+        async with services.stream_processes.running():
+            await ports.serve_until_drained(stopping)
         services.resumable.close()
         if left := tasks | services.resumable.tasks:
             await asyncio.wait(left, timeout=_FAREWELL_S)

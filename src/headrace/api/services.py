@@ -11,6 +11,7 @@ from headrace.api.openai.responses.store import ResponseStore
 from headrace.api.resumable import ResumableStreams
 from headrace.api.service_headers import with_headers
 from headrace.api.settings import ApiSettings
+from headrace.api.stream_processes.pool import StreamProcesses
 from headrace.api.v2.shared_memory import ClientMemory
 from headrace.core.caller import ANYONE, Caller
 from headrace.core.spans import Span
@@ -37,6 +38,7 @@ class Services:
     custom_metrics: CustomMetrics
     responses: ResponseStore
     resumable: ResumableStreams
+    stream_processes: StreamProcesses
     key: Key = _NO_KEY
     caller: Caller = ANYONE
 
@@ -54,6 +56,7 @@ class Services:
             loading.custom_metrics,
             ResponseStore(settings.response_store_s),
             ResumableStreams(settings.stream_resume_s),
+            StreamProcesses(settings.stream_processes),
         )
 
     def seen_by(self, key: Key, tenant: bytes | None, deadline: bytes | None) -> Self:

@@ -22,6 +22,7 @@ class ApiSettings:
     media_hosts: frozenset[str] = frozenset()
     """Each is HOST, for the usual ports, or HOST:PORT."""
 
+    stream_processes: int = 0
     stream_resume_s: float = 30.0
     response_store_s: float = 3600.0
     allows_client_shm: bool = False

@@ -47,6 +47,10 @@ class ApiFlags:
         list[Path] | None,
         flag("lora-directory", "Adapters may be loaded from within it. Repeatable.", metavar="DIR"),
     ] = None
+    stream_processes: Annotated[
+        int,
+        flag("stream-processes", "Further processes that send streamed answers.", min=0, max=64),
+    ] = 0
     stream_resume_secs: Annotated[
         float,
         flag("stream-resume-secs", "How long a resumable stream waits.", min=0, max=3600),
@@ -71,6 +75,7 @@ class ApiFlags:
                 Path(os.path.normpath(each.absolute())) for each in self.lora_directory or ()
             ),
             media_hosts=frozenset(hosts),
+            stream_processes=self.stream_processes,
             stream_resume_s=self.stream_resume_secs,
             response_store_s=self.response_store_secs,
         )

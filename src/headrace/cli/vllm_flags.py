@@ -10,6 +10,7 @@ _ALWAYS_ON = "remove it, as that is always on"
 
 _REMEDIES = {
     "--port": "use --http-port",
+    "--api-server-count": "use --stream-processes, for processes that send streamed answers",
     "--config": "put the model's options in model.json, and the server's in HEADRACE_<FLAG>",
     "--enable-auto-tool-choice": _ALWAYS_ON,
     "--enable-prompt-tokens-details": _ALWAYS_ON,

@@ -42,6 +42,6 @@ def test_tokens_and_events_are_reported_apart():
 @pytest.mark.slow
 def test_the_real_server_streams_the_simulated_engines_text(tmp_path):
     model = fetch_model(str(real_or_random_llama(tmp_path)))
-    [run] = asyncio.run(measure_streams(model, [Load(20, 30, 0.001)], [0])).runs
+    [run] = asyncio.run(measure_streams(model, [Load(20, 30, 0.001)], [1])).runs
     assert 20 <= run.events <= 20 * 30
     assert 1 <= run.most_open <= 20

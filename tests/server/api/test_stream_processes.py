@@ -1,0 +1,183 @@
+"""Stream processes change nothing that a client can see, and their loss is contained."""
+
+import asyncio
+import http.client
+import json
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import uvloop
+
+from headrace.api.stream_processes import pool
+from tests.server.running_server import (
+    ADMIN_FLAG,
+    ENDLESS,
+    HELLO,
+    TINY_FLAGS,
+    RunningServer,
+    eventually,
+    has_ended,
+)
+
+# Every event repeats the model's name, so a long one soon fills a socket's buffers.
+NAME = "m" * 30_000
+GREEDY = {"model": NAME, "temperature": 0}
+
+
+@pytest.fixture(scope="module")
+def shared(tiny_checkpoint):
+    flags = (*TINY_FLAGS, "--stream-processes=2", "--served-model-name", NAME)
+    with RunningServer(tiny_checkpoint, *flags) as running:
+        yield running.wait_until_ready()
+
+
+def stream_processes(parent):
+    children = (each for each in psutil.Process(parent).children() if not has_ended(each))
+    return [each for each in children if "headrace.api.stream_processes" in each.cmdline()]
+
+
+def borrowers(server):
+    """A process for each socket that is on loan."""
+    processes = stream_processes(server.process.pid)
+    return [each for each in processes for _ in each.net_connections("tcp")]
+
+
+def writes(server):
+    return sum(each.io_counters().write_count for each in stream_processes(server.process.pid))
+
+
+def text_of(chunks, index=0):
+    choices = (choice for chunk in chunks for choice in chunk.choices)
+    return "".join(choice.delta.content or "" for choice in choices if choice.index == index)
+
+
+def read_until_lent(server, stream):
+    chunks = []
+    while not borrowers(server):
+        chunks.append(next(stream))
+    return chunks
+
+
+def test_streams_spread_over_the_processes_and_a_hang_up_frees_all(shared):
+    cancelled = shared.metric("requests_total", outcome="cancelled")
+
+    def drain(client):
+        while client.recv(1 << 20):
+            pass
+
+    with ThreadPoolExecutor() as threads:
+        clients = [shared.send_unread(stream=True, **GREEDY, **ENDLESS) for _ in range(2)]
+        threads.map(drain, clients)
+        try:
+            eventually(lambda: len({each.pid for each in borrowers(shared)}) == 2)
+        finally:
+            for client in clients:
+                client.shutdown(socket.SHUT_RDWR)
+    shared.wait_for_metric("requests_total", cancelled + 2, outcome="cancelled")
+    shared.wait_for_metric("kv_cache_used_blocks", 0)
+    eventually(lambda: not borrowers(shared))
+
+
+@pytest.mark.parametrize("options", [{}, {"n": 3}, {"logprobs": True}, {"stop": "found below"}])
+def test_a_stream_is_the_whole_answer_on_a_connection_that_stays(shared, options):
+    create = shared.openai.chat.completions.create
+    request = {"messages": HELLO, "max_tokens": 100, "extra_body": {"ignore_eos": True}, **GREEDY}
+    if "stop" in options:
+        options = {"stop": create(**request).choices[0].message.content[-12:]}
+    whole, before = create(**request, **options), writes(shared)
+    chunks = list(create(**request, **options, stream=True, stream_options={"include_usage": True}))
+    assert writes(shared) > before
+    for choice in whole.choices:
+        assert text_of(chunks, choice.index) == choice.message.content
+    assert chunks[-1].usage.completion_tokens == whole.usage.completion_tokens
+
+
+def test_a_connection_serves_one_stream_after_another(shared):
+    connection = http.client.HTTPConnection(shared.url.removeprefix("http://"))
+    body = json.dumps({"prompt": "Hello", "stream": True, "ignore_eos": True, **GREEDY})
+    sockets = set()
+    for _ in range(3):
+        connection.request("POST", "/v1/completions", body)
+        assert connection.getresponse().read().endswith(b"data: [DONE]\n\n")
+        sockets.add(connection.sock.getsockname())
+    connection.close()
+    assert len(sockets) == 1
+
+
+def test_a_slow_reader_loses_nothing(shared):
+    request, made = {"max_tokens": 600, "ignore_eos": True, **GREEDY}, "generated_tokens_total"
+    expected, before = shared.complete(**request).json()["choices"][0]["text"], shared.metric(made)
+    response = http.client.HTTPResponse(shared.send_unread(stream=True, **request))
+    shared.wait_for_metric(made, before + 600)
+    eventually(lambda: not borrowers(shared))
+    response.begin()
+    *events, done = response.read().split(b"\n\n")[:-1]
+    assert done == b"data: [DONE]"
+    assert "".join(json.loads(event[6:])["choices"][0]["text"] for event in events) == expected
+
+
+def test_a_stream_outlasts_its_process_its_worker_and_sigterm(start_tiny):
+    server = start_tiny("--stream-processes=1", ADMIN_FLAG)
+    expected = server.long_answer(temperature=0)
+    eventually(lambda: not borrowers(server))
+    [first] = stream_processes(server.process.pid)
+    worker = psutil.Process(server.workers()["embedded-0"]["pid"])
+    stream = server.long_stream(temperature=0)
+    chunks = read_until_lent(server, stream)
+
+    # Then no tokens come, and the process has none in hand.
+    worker.suspend()
+    eventually(lambda: server.metric("running_requests") and first.status() == "sleeping")
+    first.kill()
+    server.wait_for_output("stream process 0 was killed")
+    [second] = eventually(lambda: stream_processes(server.process.pid))
+    worker.kill()
+    chunks += read_until_lent(server, stream)
+    for process in (server.process, second):
+        process.send_signal(signal.SIGTERM)
+    assert text_of([*chunks, *stream]) == expected
+    assert server.process.wait(30) == 0
+    assert has_ended(second)
+
+
+def test_none_outlives_a_killed_server(start_server, tmp_path):
+    flags = "--model-control-mode=explicit", "--stream-processes=1"
+    server = start_server("--model-repository", tmp_path, *flags)
+    [process] = eventually(lambda: stream_processes(server.process.pid))
+    server.process.kill()
+    eventually(lambda: has_ended(process))
+
+
+def test_a_stalled_process_is_killed_and_cuts_only_the_streams_in_its_hands(monkeypatch):
+    async def scenario():
+        processes, loop, clients, loans = (
+            pool.StreamProcesses(1),
+            asyncio.get_running_loop(),
+            [],
+            [],
+        )
+        async with asyncio.timeout(60), processes.running():
+            for _ in range(2):
+                ours, theirs = socket.socketpair()
+                transport, _ = await loop.connect_accepted_socket(asyncio.Protocol, ours)
+                clients.append(await asyncio.open_connection(sock=theirs))
+                while (loan := processes.lend(transport)) is None:
+                    await asyncio.sleep(0.01)
+                loans.append(loan)
+            [process] = stream_processes(None)
+            process.suspend()
+            monkeypatch.setattr(pool, "STALL_S", 1)
+            loans[0].write(b"in doubt")
+            await asyncio.sleep(0)
+            loans[1].write(b"not yet given")
+            assert await clients[0][0].read() == b""
+            assert await clients[1][0].read(100) == b"not yet given"
+        assert has_ended(process)
+        loans[1].transport.close()
+        for _, writer in clients:
+            writer.close()
+
+    uvloop.run(scenario())
