@@ -17,7 +17,7 @@ from google.protobuf import text_format
 
 from headrace.core.config_json import config_to_json
 from headrace.core.protos.model_config_pb2 import ModelConfig
-from headrace.repository.unused_fields import unused_fields
+from headrace.repository.layout.unused_fields import unused_fields
 from headrace_backends.interface import ModelError, ModelSpec
 from tests.backends.worker_side import OpenBackend
 

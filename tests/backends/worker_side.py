@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from headrace.core.config_json import config_from_json, config_to_json
-from headrace.repository.layout import read_model
+from headrace.repository.layout.reading import read_model
 from headrace.repository.tensor_instances import with_defaults
 from headrace_backends.interface import ModelSpec
 from headrace_backends.loading import backend_for

@@ -18,8 +18,8 @@ from headrace.cli import triton_flags
 from headrace.cli.entry import app
 from headrace.cli.flags import variable_of
 from headrace.core.protos.model_config_pb2 import ModelConfig
-from headrace.repository import language_layout
-from headrace.repository.serving_file import Serving
+from headrace.repository.layout import language
+from headrace.repository.layout.serving_file import Serving
 from headrace.text.forms.registry import CALL_FORMS, REASONING_FORMS
 from headrace.workers.environments import ENGINES
 from headrace_backends.contract.kinds import BACKENDS, PLUG_IN_GROUP
@@ -144,11 +144,11 @@ def _keys_that_the_server_takes():
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.object(language_layout, "read_json_object", return_value=Watched(model="a/b")),
+        patch.object(language, "read_json_object", return_value=Watched(model="a/b")),
     ):
         (version := Path(folder, "m", "1")).mkdir(parents=True)
         (version / "model.json").touch()
-        language_layout.read_language_version(Mock(config=ModelConfig()), version, "embedded")
+        language.read_language_version(Mock(config=ModelConfig()), version, "embedded")
     return taken
 
 

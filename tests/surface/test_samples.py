@@ -10,9 +10,9 @@ from headrace.access.rights import Right
 from headrace.core.inference import Tensor
 from headrace.core.signature import Signature, TensorSpec
 from headrace.core.state_folder import StateFolder
-from headrace.repository.layout import read_model
+from headrace.repository.layout.reading import read_model
+from headrace.repository.layout.serving_file import read_serving
 from headrace.repository.rollouts.plan import Offer, Plan, followed
-from headrace.repository.serving_file import read_serving
 from headrace.repository.source import HubModel
 from headrace.telemetry.drift.baseline import Baseline
 from headrace.telemetry.drift.features import readers_of

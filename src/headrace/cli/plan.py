@@ -41,12 +41,12 @@ def plan(
     # Imported late, so that the other commands are quick to start.
     from headrace.cli.plan_report import report
     from headrace.repository.encoder_source import outlined
-    from headrace.repository.layout import Reading
+    from headrace.repository.layout.reading import Reading
+    from headrace.repository.layout.tensors import EnsembleSource
     from headrace.repository.placement import planner
     from headrace.repository.placement.description import described_machine
     from headrace.repository.remote.address import is_remote
     from headrace.repository.store import Store
-    from headrace.repository.tensor_layout import EnsembleSource
     from headrace.workers.devices import this_machine
 
     model = where.model

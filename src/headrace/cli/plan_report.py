@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from headrace.fleet.replicas import worker_kind
+from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.placement.capacity import cache_sizes
 from headrace.repository.placement.footprint import count_of
 from headrace.repository.placement.needs import places_itself
 from headrace.repository.placement.place import Placement
 from headrace.repository.source import ModelSource
-from headrace.repository.tensor_layout import TensorSource
 from headrace.workers.hardware import Link, Machine
 from headrace_engines.contract.sizing import BLOCK_SIZE, Sizes, size_text
 

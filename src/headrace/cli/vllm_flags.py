@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import typer
 
-from headrace.repository.unread_options import UNREAD
+from headrace.repository.layout.unread_options import UNREAD
 
 _ALWAYS_ON = "remove it, as that is always on"
 

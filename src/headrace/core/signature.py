@@ -161,6 +161,11 @@ class Signature:
         return rows
 
 
+def is_datatype(data_type: int) -> bool:
+    """A configuration may hold any number there."""
+    return data_type != DataType.TYPE_INVALID and data_type in DataType.values()
+
+
 def datatype_of(data_type: int) -> str:
     """The protocol's name for a configuration's DataType."""
     return datatype_of_config(DataType.Name(data_type))

@@ -23,9 +23,10 @@ from headrace.core.state_folder import StateFolder, default_state_directory
 from headrace.repository.catalog import Catalog
 from headrace.repository.hub.fetching import fetch_outline
 from headrace.repository.intake import Found, Intake
-from headrace.repository.layout import Reading
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.reading import Reading
+from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.load_requests import LoadRequests
-from headrace.repository.model_config import ConfigFile
 from headrace.repository.placement.allocator import Placeable
 from headrace.repository.remote.mirror import RepeatedError
 from headrace.repository.replacement import Replacement
@@ -34,7 +35,6 @@ from headrace.repository.served import LoadSettings
 from headrace.repository.source import ModelSource
 from headrace.repository.stamps import Stamp
 from headrace.repository.store import Store
-from headrace.repository.tensor_layout import TensorSource
 from headrace.repository.upload import Upload
 from headrace.repository.versions import Versions
 from headrace.telemetry.drift.monitors import Drift

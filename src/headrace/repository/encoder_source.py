@@ -5,13 +5,13 @@ from pathlib import Path
 
 from headrace.core.errors import OperatorError
 from headrace.core.protos.model_config_pb2 import ModelConfig, ModelInstanceGroup
-from headrace.repository.encoder_layout import HUGGINGFACE, is_encoder
 from headrace.repository.hub.cache import SAFETENSORS, TORCH_WEIGHTS, Needs
 from headrace.repository.hub.fetching import fetch_outline, folder_of
-from headrace.repository.layout import Source
-from headrace.repository.model_config import ConfigFile
+from headrace.repository.layout.encoders import HUGGINGFACE, is_encoder
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.reading import Source
+from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.source import HubModel, ModelSource
-from headrace.repository.tensor_layout import TensorSource
 from headrace_engines.contract.launch import Progress
 
 _KINDS = {

@@ -16,8 +16,8 @@ from headrace.core.signature import Signature
 from headrace.core.tap import Tap
 from headrace.pipelines import graph
 from headrace.pipelines.ensemble import EnsembleCall, Plan
+from headrace.repository.layout.tensors import EnsembleSource
 from headrace.repository.neighbours import Neighbours
-from headrace.repository.tensor_layout import EnsembleSource
 from headrace.telemetry.inference import InferStats, Timing
 from headrace.telemetry.model_spans import submit_in_span
 

@@ -8,14 +8,14 @@ from importlib.util import find_spec
 from headrace.batching.warmup import read_samples
 from headrace.core.errors import OperatorError
 from headrace.core.toml_file import place_of
-from headrace.repository import python_source
-from headrace.repository.config_rules import faults_of_tensor_model
 from headrace.repository.language.worker_plans import interpreter_of
-from headrace.repository.layout import Reading
+from headrace.repository.layout import python_source
+from headrace.repository.layout.config_rules import faults_of_tensor_model
+from headrace.repository.layout.reading import Reading
+from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.placement.planner import Model, plan
 from headrace.repository.source import ModelSource
 from headrace.repository.tensor_instances import with_defaults
-from headrace.repository.tensor_layout import TensorSource
 from headrace.workers.devices import gpu_count, this_machine_when_idle
 from headrace.workers.environments import find_interpreter
 from headrace_backends.contract.kinds import kind_of
@@ -69,9 +69,9 @@ def _inspect_tensor_model(source: TensorSource, found: Findings, completes_confi
     file = source.config_file
     with found.noting():
         with_defaults(source, gpu_count())
-    if source.interpreter is not None:
+    if source.serving.python is not None:
         with found.noting(place_of(source.folder / "serving.toml", "python")):
-            find_interpreter(source.interpreter, source.name)
+            find_interpreter(source.serving.python, source.name)
     if source.backend == "python":
         completes_configs &= _inspect_python(source, found)
     else:
@@ -89,7 +89,7 @@ def _inspect_python(source: TensorSource, found: Findings) -> bool:
         tree = python_source.parse(source.file)
     except OperatorError as error:
         # Its own Python may be newer than this one.
-        has_own_python = source.environment is not None or source.interpreter is not None
+        has_own_python = source.environment is not None or source.serving.python is not None
         (found.warnings if has_own_python else found.faults).append(str(error))
         return True
     if not python_source.may_have_method(tree, "execute"):
@@ -101,7 +101,7 @@ def _inspect_python(source: TensorSource, found: Findings) -> bool:
 
 def _inspect_framework_model(source: TensorSource, found: Findings) -> None:
     kind = kind_of(source.backend)
-    if source.interpreter is None and kind.imports and not any(map(_is_installed, kind.imports)):
+    if source.serving.python is None and kind.imports and not any(map(_is_installed, kind.imports)):
         found.faults.append(f"{source.config_file.where('backend')}: {kind.not_installed}")
     if source.file.is_file():
         with source.file.open("rb") as file:

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
-from headrace.repository.layout import Reading, Source
-from headrace.repository.model_config import ConfigFile
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.reading import Reading, Source
 from headrace.repository.replacement import Replacement
 from headrace.repository.rollouts.keeper import Command
 from headrace.repository.served import LoadSettings

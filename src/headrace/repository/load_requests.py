@@ -6,7 +6,7 @@ from typing import Protocol
 from headrace.core import json_body
 from headrace.core.config_json import config_from_json
 from headrace.core.errors import InvalidRequestError, OperatorError, quoted
-from headrace.repository.model_config import ConfigFile
+from headrace.repository.layout.model_config import ConfigFile
 from headrace.repository.store import Store
 
 

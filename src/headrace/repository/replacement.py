@@ -10,7 +10,7 @@ import psutil
 
 from headrace.core.errors import OperatorError
 from headrace.repository.catalog import Catalog
-from headrace.repository.layout import Source
+from headrace.repository.layout.reading import Source
 from headrace.repository.served import ServedModel
 from headrace.repository.source import ModelSource
 from headrace.repository.versions import DRAIN_LIMIT_S, Running, Versions

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.repository.layout import is_version
+from headrace.repository.layout.reading import is_version
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.redaction import for_client
-from headrace.repository.layout import (
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.reading import (
     Choose,
     Reading,
     chosen_versions,
@@ -17,7 +18,6 @@ from headrace.repository.layout import (
     model_folders,
     read_model,
 )
-from headrace.repository.model_config import ConfigFile
 from headrace.repository.remote.address import is_remote
 from headrace.repository.remote.mirror import Mirror, Need
 from headrace.repository.remote.opening import open_mirrors

@@ -7,7 +7,7 @@ from headrace.batching.rate_limiter import Resource
 from headrace.batching.sequences import DEFAULT_IDLE_US
 from headrace.core.errors import OperatorError
 from headrace.core.protos.model_config_pb2 import ModelConfig, ModelInstanceGroup, ModelRateLimiter
-from headrace.repository.tensor_layout import TensorSource
+from headrace.repository.layout.tensors import TensorSource
 from headrace_backends.contract.kinds import BackendKind, kind_of
 
 _CPU, _GPU, _AUTO = (

@@ -20,13 +20,13 @@ from headrace.core.inference import Call, InferRequest, Receiver
 from headrace.core.signature import Signature
 from headrace.core.tap import Tap
 from headrace.pipelines.scripting import NestedCalls
-from headrace.repository.config_rules import faults_of_tensor_model
+from headrace.repository.layout.config_rules import faults_of_tensor_model
+from headrace.repository.layout.serving_file import patience_of
+from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.neighbours import Neighbours
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.served import LoadSettings
-from headrace.repository.serving_file import is_background, named_calls, patience_of
 from headrace.repository.tensor_instances import instances_of, with_defaults
-from headrace.repository.tensor_layout import TensorSource
 from headrace.telemetry.inference import InferStats, Timing
 from headrace.telemetry.model_spans import note_run, submit_in_span
 from headrace.workers.devices import cuda_view, gpu_count
@@ -51,8 +51,8 @@ async def serving_tensors(
         interpreter = Interpreter()
         if source.environment is not None:
             interpreter = await held.enter_async_context(environment_at(source.environment))
-        elif source.interpreter is not None:
-            interpreter = Interpreter((find_interpreter(source.interpreter, source.name),))
+        elif source.serving.python is not None:
+            interpreter = Interpreter((find_interpreter(source.serving.python, source.name),))
         model = TensorModel(source, settings, neighbours, interpreter, models)
         held.push_async_callback(model.stop)
         # The first alone completes the configuration.
@@ -90,13 +90,9 @@ class TensorModel:
         self._supervisors: dict[int, InstanceSupervisor] = {}
         self._settled: Settled | None = None
         self._neighbours = neighbours
-        self._is_background = is_background(source.folder / "serving.toml")
-        self._named_calls = named_calls(source.folder / "serving.toml")
         self._cache = neighbours.cache if self.config.response_cache.enable else None
         self._claims: dict[int, Claim] = {}
-        self._patience = patience_of(
-            source.folder / "serving.toml", settings.fleet.tensor_stall_timeout_s
-        )
+        self._patience = patience_of(source.serving, settings.fleet.tensor_stall_timeout_s)
 
     @property
     def is_ready(self) -> bool:
@@ -193,10 +189,10 @@ class TensorModel:
             settings.custom_metrics,
             self,
             partial(
-                NestedCalls, shared.models, shared.loader, shared.waits, self, self._named_calls
+                NestedCalls, shared.models, shared.loader, shared.waits, self, source.serving.calls
             ),
             self._claims.get(place),
-            self._is_background,
+            source.serving.background,
             self._patience,
         )
 

@@ -16,11 +16,11 @@ from headrace.repository.cluster import Cluster
 from headrace.repository.encoder_source import settled
 from headrace.repository.ensemble_model import EnsembleModel
 from headrace.repository.language.loading import serving
-from headrace.repository.layout import Source
+from headrace.repository.layout.reading import Source
+from headrace.repository.layout.tensors import EnsembleSource, TensorSource
 from headrace.repository.neighbours import Neighbours
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.served import LoadSettings, ServedModel
-from headrace.repository.tensor_layout import EnsembleSource, TensorSource
 from headrace.repository.tensor_model import serving_tensors
 from headrace.repository.text_tensors.served_language_model import ServedLanguageModel
 from headrace.telemetry.metrics import ModelMetrics

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from headrace.repository.layout import read_model
+from headrace.repository.layout.reading import read_model
 from tests.backends.served_models import floats, python_model
 from tests.server.running_server import eventually
 from tests.tensor_models import GATED, echo_config, onnx_model, write_model

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 from headrace.repository import inspection
-from headrace.repository.layout import read_model
+from headrace.repository.layout.reading import read_model
 from tests.server.pipelines.ensembles import ensemble
 from tests.server.repository.adders import PYTHON_ADDER, TENSORS, addend
 from tests.server.running_server import run_headrace

@@ -5,7 +5,7 @@ from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.signature import Signature
 from headrace.pipelines import graph
 from headrace.pipelines.waits import Wait, Waits
-from headrace.repository.layout import read_model
+from headrace.repository.layout.reading import read_model
 from tests.server.pipelines.ensembles import ensemble
 from tests.tensor_models import echo_config, write_model
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from headrace.core.errors import OperatorError
 from headrace.repository.language.worker_plans import worker_plans
-from headrace.repository.layout import read_model
+from headrace.repository.layout.reading import read_model
 from headrace.repository.placement.allocator import Allocator
 from headrace.repository.placement.description import described_machine
 from headrace.repository.placement.outline import Outline, outline_of

@@ -5,8 +5,8 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as triton
 
 from headrace.core.protos.model_config_pb2 import ModelConfig
-from headrace.repository.layout import read_model
-from headrace.repository.model_config import ConfigFile
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.reading import read_model
 from tests.tensor_models import write_model
 
 INPUT = 'input { name: "x" data_type: TYPE_FP32 dims: [4] }\n'

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from headrace.repository.layout import model_folders, read_model
+from headrace.repository.layout.reading import model_folders, read_model
 from headrace.repository.source import HubModel, Instances, WorkerGroup
 
 CONFIG = 'name: "chat"\nbackend: "embedded"\n'

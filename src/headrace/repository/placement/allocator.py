@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from headrace.core.errors import OperatorError
+from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.placement.place import Placement
 from headrace.repository.placement.planner import Model, Outcome, plan
 from headrace.repository.source import ModelSource
-from headrace.repository.tensor_layout import TensorSource
 from headrace.workers.devices import this_machine
 from headrace.workers.hardware import Machine
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from headrace.core.errors import OperatorError
 from headrace.repository.hub.cache import cached_snapshot
+from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.placement.footprint import Footprint, count_of, footprint_of, ranks_of
 from headrace.repository.placement.outline import Outline
 from headrace.repository.source import EMBEDDED, Instances, ModelSource, WorkerGroup
 from headrace.repository.tensor_instances import has_gpu_build, instances_of, with_defaults
-from headrace.repository.tensor_layout import TensorSource
 from headrace.workers.hardware import Machine
 from headrace_backends.contract.kinds import BACKENDS
 from headrace_engines.contract.embedded_options import parse_options, refuse_split

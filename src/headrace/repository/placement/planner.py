@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from headrace.core.errors import OperatorError
+from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.placement.footprint import CACHE_BYTES, UTILIZATION, count_of
 from headrace.repository.placement.needs import Gpus, HeadsError, Need, language_needs, tensor_needs
 from headrace.repository.placement.outline import Outline, outline_of
 from headrace.repository.placement.place import MisfitError, Placement, place
 from headrace.repository.source import EMBEDDED, Instances, ModelSource
-from headrace.repository.tensor_layout import TensorSource
 from headrace.workers.hardware import Machine
 from headrace_engines.contract.shards import rank_counts
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from headrace.repository.layout import is_version
+from headrace.repository.layout.reading import is_version
 
 
 class Object(NamedTuple):

@@ -15,11 +15,11 @@ from headrace.access.audit import AUDIT_LOG
 from headrace.core.errors import ConflictError, InternalError, OperatorError
 from headrace.core.state_folder import StateFolder
 from headrace.repository.catalog import Catalog
+from headrace.repository.layout.serving_file import Serving
 from headrace.repository.rollouts import plan as plans
 from headrace.repository.rollouts.plan import Offer, Plan
 from headrace.repository.rollouts.settings import RolloutSettings, Wish
 from headrace.repository.rollouts.trial import Trial
-from headrace.repository.serving_file import Serving
 from headrace.repository.versions import Versions
 from headrace.telemetry.drift.monitors import Drift
 

@@ -36,6 +36,8 @@ class Serving(msgspec.Struct, forbid_unknown_fields=True):
     stall_timeout_secs: _Seconds | None = None
     load_timeout_secs: _Seconds | None = None
     calls: tuple[str, ...] = ()
+    """The models that its code may call for a key that may not."""
+
     own_workers: bool = True
     max_replicas: Annotated[int, msgspec.Meta(ge=1, le=MAX_REPLICAS)] | None = None
     extra_workers: list[_ExtraWorkers] = []
@@ -102,32 +104,22 @@ def _extra_group(path: Path, extra: _ExtraWorkers, own: WorkerGroup) -> WorkerGr
     )
 
 
-def own_interpreter(path: Path) -> str | None:
-    """Of a tensor model."""
+def read_tensor_serving(path: Path) -> Serving:
+    """Its `python` is a command, or a path that holds from any folder."""
     serving = read_serving(path)
     for key in ("extra_workers", "max_replicas", "own_workers"):
         if getattr(serving, key) != getattr(Serving(), key):
             raise mistake(path, (key,), f"{key} is for LLMs: use instance_group")
-    return _interpreter(path, serving.python)
+    return msgspec.structs.replace(serving, python=_interpreter(path, serving.python))
 
 
-def is_background(path: Path) -> bool:
-    return read_serving(path).background
-
-
-def patience_of(path: Path, stall_s: float | None) -> Patience:
+def patience_of(serving: Serving, stall_s: float | None) -> Patience:
     """`stall_s` is the server's, if the operator has given one."""
-    serving = read_serving(path)
     return Patience(
         serving.stall_timeout_secs or stall_s or Patience.stall_s,
         serving.load_timeout_secs or Patience.load_s,
         counts_quiet_streams=serving.stall_timeout_secs is not None,
     )
-
-
-def named_calls(path: Path) -> tuple[str, ...]:
-    """The models that its code may call for a key that may not."""
-    return read_serving(path).calls
 
 
 def _interpreter(path: Path, given: str | None) -> str | None:

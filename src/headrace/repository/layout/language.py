@@ -9,9 +9,9 @@ from headrace.core.settings_file import (
     read_optional_json_object,
     read_yaml_mapping,
 )
-from headrace.repository.instance_groups import read_instances
-from headrace.repository.model_config import ConfigFile
-from headrace.repository.serving_file import worker_groups
+from headrace.repository.layout.instance_groups import read_instances
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.serving_file import worker_groups
 from headrace.repository.source import ModelSource, describe_model
 
 

@@ -2,7 +2,7 @@
 
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.protos.model_config_pb2 import ModelInstanceGroup
-from headrace.repository.model_config import ConfigFile
+from headrace.repository.layout.model_config import ConfigFile
 from headrace.repository.source import InstanceKind, Instances
 
 GPU_PARAMETER = "GPU_DEVICE_IDS"

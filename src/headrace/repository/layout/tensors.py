@@ -1,16 +1,16 @@
 """Reads one version of a tensor model: its file, its interpreter and its labels."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from headrace.core.errors import OperatorError
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.settings_file import read_text
 from headrace.pipelines.graph import steps_of
-from headrace.repository.encoder_layout import HUGGINGFACE, checkpoint_of
-from headrace.repository.model_config import ConfigFile
-from headrace.repository.serving_file import own_interpreter
+from headrace.repository.layout.encoders import HUGGINGFACE, checkpoint_of
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.serving_file import Serving, read_tensor_serving
 from headrace.repository.source import HubModel
 from headrace_backends.contract.kinds import kind_of
 
@@ -30,7 +30,7 @@ class TensorSource:
     """By output."""
 
     environment: Path | None = None
-    interpreter: str | None = None
+    serving: Serving = field(default_factory=Serving)
     hub_model: HubModel | None = None
     """Once it is downloaded, its folder takes the place of `file`."""
 
@@ -59,7 +59,6 @@ def read_tensor_version(file: ConfigFile, version: Path, backend: str) -> Tensor
     location = checkpoint_of(model) if backend == HUGGINGFACE else model
     labels = _labels(file, folder)
     environment = _environment(file, folder) if backend == "python" else None
-    interpreter = own_interpreter(folder / "serving.toml")
     return TensorSource(
         folder.name,
         int(version.name),
@@ -69,7 +68,7 @@ def read_tensor_version(file: ConfigFile, version: Path, backend: str) -> Tensor
         file,
         labels,
         environment,
-        interpreter,
+        read_tensor_serving(folder / "serving.toml"),
         location if isinstance(location, HubModel) else None,
     )
 

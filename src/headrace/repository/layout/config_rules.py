@@ -13,9 +13,9 @@ from headrace.core.protos.model_config_pb2 import (
     ModelInstanceGroup,
     ModelOutput,
 )
-from headrace.core.signature import can_reshape
+from headrace.core.signature import can_reshape, is_datatype
 from headrace.pipelines.graph import faults_of_graph
-from headrace.repository.sequence_rules import faults_of_sequences
+from headrace.repository.layout.sequence_rules import faults_of_sequences
 from headrace.repository.source import MAX_REPLICAS
 
 
@@ -143,7 +143,7 @@ def _ragged_faults(config: ModelConfig) -> Faults:
             if len(entry.source_input) != 1 or entry.source_input[0] not in inputs:
                 yield (field, at, "source_input"), "source_input must name one of the inputs"
     for at, made in enumerate(config.batch_input):
-        if made.data_type == TYPE_INVALID or made.data_type not in DataType.values():
+        if not is_datatype(made.data_type):
             yield ("batch_input", at), "give it a data_type, such as TYPE_INT32"
 
 
@@ -152,8 +152,7 @@ def _warmup_faults(config: ModelConfig, is_complete: bool) -> Faults:
         if is_complete and sample.batch_size > max(config.max_batch_size, 1):
             yield ("model_warmup", at, "batch_size"), "batch_size must be at most max_batch_size"
         for name, given in sample.inputs.items():
-            has_type = given.data_type != TYPE_INVALID and given.data_type in DataType.values()
-            if not has_type or min(given.dims, default=0) < 0:
+            if not is_datatype(given.data_type) or min(given.dims, default=0) < 0:
                 yield (
                     ("model_warmup", at, "inputs", name),
                     f"the warm-up's {quoted(name)} needs a data_type, and dims with no -1",

@@ -6,24 +6,25 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from headrace.core.config_fields import Faults
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.toml_file import mistake
-from headrace.repository import config_rules, request_rules
-from headrace.repository.backend_choice import ENSEMBLE, backend_of
-from headrace.repository.language_layout import read_language_version
-from headrace.repository.model_config import ConfigFile
-from headrace.repository.rollouts.plan import Offer, Plan, followed
-from headrace.repository.serving_file import Serving, read_serving
-from headrace.repository.source import ModelSource
-from headrace.repository.tensor_layout import (
+from headrace.repository.layout import config_rules, request_rules
+from headrace.repository.layout.backend_choice import ENSEMBLE, backend_of
+from headrace.repository.layout.language import read_language_version
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.serving_file import Serving, read_serving
+from headrace.repository.layout.tensors import (
     EnsembleSource,
     TensorSource,
     read_ensemble_version,
     read_tensor_version,
 )
-from headrace.repository.unread_options import UNREAD, unread_options
-from headrace.repository.unused_fields import unused_fields
+from headrace.repository.layout.unread_options import UNREAD, unread_options
+from headrace.repository.layout.unused_fields import unused_fields
+from headrace.repository.rollouts.plan import Offer, Plan, followed
+from headrace.repository.source import ModelSource
 from headrace.workers.environments import ENGINES
 
 Source = ModelSource | TensorSource | EnsembleSource
@@ -150,7 +151,7 @@ def _read_requested(
 
 
 def _read_versions(folder: Path, file: ConfigFile, reading: Reading, choose: Choose | None) -> None:
-    def note(faults: config_rules.Faults) -> bool:
+    def note(faults: Faults) -> bool:
         found = [f"{file.where(*place)}: {fault}" for place, fault in faults]
         reading.faults += found
         return bool(found)

@@ -3,12 +3,10 @@
 from headrace.batching.sequence_inputs import ID_TYPES, Control, values_of
 from headrace.core.config_fields import Faults
 from headrace.core.protos.model_config_pb2 import (
-    TYPE_INVALID,
-    DataType,
     ModelConfig,
     ModelSequenceBatching,
 )
-from headrace.core.signature import datatype_of
+from headrace.core.signature import datatype_of, is_datatype
 
 _BLOCK = ("sequence_batching", 0)
 
@@ -46,7 +44,7 @@ def _of_control(entry: ModelSequenceBatching.ControlInput) -> str | None:
     if len(entry.control) != 1:
         return "must have one control"
     if (control := entry.control[0]).kind == Control.CONTROL_SEQUENCE_CORRID:
-        if not _is_type(control.data_type) or datatype_of(control.data_type) not in ID_TYPES:
+        if not is_datatype(control.data_type) or datatype_of(control.data_type) not in ID_TYPES:
             return "needs a data_type: TYPE_STRING, or an integer type of 32 or 64 bits"
     elif [len(pair) for _, _, pair in values_of(control)] != [2]:
         return "needs two values, in int32_false_true, fp32_false_true or bool_false_true"
@@ -54,7 +52,9 @@ def _of_control(entry: ModelSequenceBatching.ControlInput) -> str | None:
 
 
 def _of_state(state: ModelSequenceBatching.State) -> str | None:
-    if not (state.output_name and _is_type(state.data_type) and min(state.dims, default=-2) >= -1):
+    if not (
+        state.output_name and is_datatype(state.data_type) and min(state.dims, default=-2) >= -1
+    ):
         return "needs an output_name, a data_type and dims"
     for initial in state.initial_state:
         fits = len(initial.dims) == len(state.dims) and all(
@@ -64,7 +64,3 @@ def _of_state(state: ModelSequenceBatching.State) -> str | None:
         if len(state.initial_state) > 1 or not fits or initial.data_type != state.data_type:
             return "may have one initial_state, with its data_type, and dims that have no -1"
     return None
-
-
-def _is_type(data_type: int) -> bool:
-    return data_type != TYPE_INVALID and data_type in DataType.values()

@@ -4,9 +4,9 @@ from importlib import metadata
 from pathlib import Path
 
 from headrace.core.errors import OperatorError, quoted
-from headrace.repository.encoder_layout import HUGGINGFACE, is_encoder
-from headrace.repository.model_config import ConfigFile
-from headrace.repository.serving_file import own_interpreter
+from headrace.repository.layout.encoders import HUGGINGFACE, is_encoder
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.serving_file import read_tensor_serving
 from headrace.repository.source import EMBEDDED
 from headrace.workers.environments import ENGINES
 from headrace_backends.contract.kinds import BACKENDS, PLUG_IN_GROUP
@@ -37,7 +37,8 @@ def backend_of(file: ConfigFile, version: Path) -> str:
         return backend
     plug_ins = sorted(metadata.entry_points(group=PLUG_IN_GROUP).names)
     # Only a worker can tell which plug-ins another interpreter has.
-    if backend in plug_ins or (config.backend and own_interpreter(version.parent / "serving.toml")):
+    serving_file = version.parent / "serving.toml"
+    if backend in plug_ins or (config.backend and read_tensor_serving(serving_file).python):
         return backend
     field = "backend" if config.backend or not named else "platform"
     if backend == "openvino":

@@ -7,8 +7,8 @@ from google.protobuf.message import Message
 
 from headrace.core.config_fields import Field
 from headrace.core.protos.model_config_pb2 import ModelConfig
-from headrace.repository.backend_choice import ENSEMBLE
-from headrace.repository.instance_groups import GPU_PARAMETER
+from headrace.repository.layout.backend_choice import ENSEMBLE
+from headrace.repository.layout.instance_groups import GPU_PARAMETER
 from headrace.workers.environments import ENGINES
 from headrace_backends.contract.kinds import kind_of
 

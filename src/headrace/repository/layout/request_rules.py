@@ -14,12 +14,12 @@ from pathlib import Path
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.settings_file import read_optional_json_object, read_text, read_yaml_mapping
-from headrace.repository.backend_choice import backend_of
-from headrace.repository.config_rules import leaves_folder
-from headrace.repository.encoder_layout import HUGGINGFACE
 from headrace.repository.hub.cache import INDEX_SUFFIX, shard_names
-from headrace.repository.model_config import ConfigFile
-from headrace.repository.tensor_layout import ENVIRONMENT, MODEL_DIRECTORY
+from headrace.repository.layout.backend_choice import backend_of
+from headrace.repository.layout.config_rules import leaves_folder
+from headrace.repository.layout.encoders import HUGGINGFACE
+from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.tensors import ENVIRONMENT, MODEL_DIRECTORY
 from headrace.workers.environments import ENGINES
 from headrace_backends.contract.checkpoints import ALLOW_PICKLE
 
