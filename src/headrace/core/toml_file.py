@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,9 +36,11 @@ def parse_toml(path: Path, text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         cause, _, place = str(error).partition(" (at ")
-        at = re.match(r"line (\d+)", place)
-        # With no place, it is the first statement that never ends.
-        line = at[1] if at else _first_line(text, None)
+        if at := re.match(r"line (\d+), column (\d+)", place):
+            line, column = int(at[1]), int(at[2])
+            cause += _stray_character(text.split("\n")[line - 1][column - 1 : column])
+        else:  # It is the first statement that never ends.
+            line = _first_line(text, None)
         raise OperatorError(f"{path}, line {line}: not valid TOML: {cause}") from None
 
 
@@ -59,6 +62,14 @@ def cause_and_keys(error: msgspec.ValidationError) -> tuple[str, tuple[Key, ...]
         return f"unknown field `{unknown[1]}`: correct or remove it", (*keys, unknown[1])
     name = place.strip(".`")
     return f"{name}: {cause}" if name else cause, keys
+
+
+def _stray_character(character: str) -> str:
+    """Text that was copied from a page may have quotes and spaces that only look like TOML's."""
+    if character.isascii():
+        return ""
+    name = unicodedata.name(character, f"U+{ord(character):04X}")
+    return f": replace the {name.lower()}"
 
 
 def _first_line(text: str, keys: tuple[Key, ...] | None) -> int:

@@ -6,7 +6,7 @@ import pytest
 
 from headrace.core.errors import OperatorError
 from headrace.core.state_folder import StateFolder
-from headrace.repository.layout import read_model
+from headrace.repository.layout.reading import read_model
 from headrace.repository.rollouts.plan import Plan
 from tests.tensor_models import ECHO, echo_config, write_model
 
@@ -20,6 +20,7 @@ LLM = 'backend: "embedded"', {"1/model.json": '{"model": "a/b"}'}
         (TENSOR, "[rollout]\npercent = = 5\n", 2, "not valid TOML"),
         (TENSOR, "background = true\ncalls = [\n'a',\n\n", 2, "not valid TOML"),
         (TENSOR, "[rollout]\npercent = 1\npercent = 2\n", 3, "not valid TOML"),
+        (TENSOR, "[rollout]\nmode = \u201cshadow\u201d", 2, "replace the left double quotation"),
         (TENSOR, "# weight = 5\n[rollout]\n\nweight = 5\n", 4, "unknown field `weight`"),
         (TENSOR, "[rollout]\n[objective]\nerror_rate = 0.1", 2, "unknown field `objective`"),
         (TENSOR, "[objectives]\npercentile = 99\n[rollout]\npercent = 101", 4, "rollout.percent"),
