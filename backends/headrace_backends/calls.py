@@ -61,12 +61,12 @@ class Call:
 
     def next(self) -> Response | None:
         """Waits for it. The call must not have ended."""
-        while not self._inbox:
+        while True:
             Link.current.wait_until(lambda: self._inbox or self._is_due_to_drop())
             if self._is_due_to_drop():
                 self.cancel()
-        if self._is_due_to_drop():
-            self.cancel()
+            if self._inbox:
+                break
         response, self.has_ended, size = self._inbox.popleft()
         self._inbox.bytes_out += size
         _last_read.set(weakref.ref(self))

@@ -21,7 +21,7 @@ def render(runs: Sequence[Run]) -> str:
         load: {server: _median(group) for server, group in sorted(servers.items())}
         for load, servers in groups.items()
     }
-    parts = [_speed(medians)]
+    parts = [_speed(medians, groups)]
     if not all(load.batching for load in medians):
         parts.append(_batching(medians))
     if disturbed := sum(run.disturbed for run in runs):
@@ -33,7 +33,7 @@ def _median(runs: list[Run]) -> Figures:
     return Figures(*map(median, zip(*(astuple(run.figures) for run in runs), strict=True)))
 
 
-def _speed(medians: Medians) -> str:
+def _speed(medians: Medians, groups: dict[Load, dict[str, list[Run]]]) -> str:
     rows = []
     for load, servers in medians.items():
         if load.batching:
@@ -48,8 +48,16 @@ def _speed(medians: Medians) -> str:
                     ratio = values["Headrace"] / values["Triton"]
                     row[f"{unit.removesuffix(', ms')} ratio"] = f"{ratio:.2f}x"
             if len(servers) == 2:
+                row["requests/s ratio, range"] = _range(groups[load])
                 row["goal"] = _verdict(load, servers["Headrace"], servers["Triton"])
     return table(rows)
+
+
+def _range(runs: dict[str, list[Run]]) -> str:
+    """Each of Headrace's runs is set against the one of Triton's that was next to it in time."""
+    pairs = zip(runs["Headrace"], runs["Triton"], strict=False)
+    ratios = [ours.figures.requests_s / theirs.figures.requests_s for ours, theirs in pairs]
+    return f"{min(ratios):.2f}x to {max(ratios):.2f}x"
 
 
 def _verdict(load: Load, ours: Figures, theirs: Figures) -> str:

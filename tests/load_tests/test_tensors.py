@@ -38,9 +38,11 @@ def test_servers_that_do_different_work_are_not_timed(theirs, complaint):
 def test_ratios_and_gains_are_of_medians():
     load = Load("tiny", "http", 8)
     runs = [run("Headrace", load, rate) for rate in (100, 300, 9000)]
-    runs += [run("Triton", load, 200), run("Headrace", Load("tiny", "http", 8, False), 100)]
+    runs += [run("Triton", load, rate) for rate in (200, 100, 3000)]
+    runs += [run("Headrace", Load("tiny", "http", 8, False), 100)]
     (speed,), (batching,) = tables(render(runs))
     assert (speed["requests/s ratio"], batching["gain"]) == ("1.50x", "3.00x")
+    assert speed["requests/s ratio, range"] == "0.50x to 3.00x"
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ class EnsembleCall:
         """In order, so that one pass carries a step's end to all that come after it."""
         for step in self._plan.steps:
             progress = self._steps[step]
-            if progress.is_over:
+            if progress.is_over or (progress.unfinished and not progress.queues):
                 continue
             while progress.can_run and len(progress.calls) < self._plan.max_in_flight:
                 if (inputs := self._take(progress)) is not None:

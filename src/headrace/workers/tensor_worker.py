@@ -35,6 +35,8 @@ _DEFAULT_VARIABLES = {
     # Or glibc gives each large array back at once, and the next pays a fault for every page.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    # Huge pages for the heap: a pass over a model's weights then misses the TLB far less.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 
 _encode = msgspec.json.Encoder().encode
