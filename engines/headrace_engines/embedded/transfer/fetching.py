@@ -14,7 +14,7 @@ from ..blocks import BlockPool
 from ..inbox import Inbox
 from ..runner import BlockMover
 from ..stream import Proceed, Stream
-from .wire import METHOD_NAME, SERVICE_NAME, Parameters
+from .wire import METHOD_NAME, SERVICE_NAME, Parameters, block_bytes
 
 TIME_LIMIT_S = 30
 """For a stream's fetch, its wait for a thread included."""
@@ -36,7 +36,7 @@ class Fetching:
         self._spec = spec
         self._kv_format = description.kv_format
         self._block_size = description.block_size
-        self._block_bytes = description.kv_cache_bytes // description.total_blocks
+        self._block_bytes = block_bytes(description)
         self._inbox = inbox
         self._pool = pool
         self._mover = mover

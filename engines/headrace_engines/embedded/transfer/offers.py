@@ -19,7 +19,7 @@ from ..blocks import BlockPool
 from ..inbox import Inbox
 from ..runner import BlockMover
 from ..stream import Stream
-from .wire import METHOD_NAME, SERVICE_NAME, TICKET_BYTES, Parameters
+from .wire import METHOD_NAME, SERVICE_NAME, TICKET_BYTES, Parameters, block_bytes
 
 _T = TypeVar("_T")
 
@@ -53,8 +53,7 @@ class Offers:
         self._inbox = inbox
         self._pool = pool
         self._mover = mover
-        block_bytes = description.kv_cache_bytes // description.total_blocks
-        self._piece_blocks = max(1, PIECE_BYTES // block_bytes)
+        self._piece_blocks = max(1, PIECE_BYTES // block_bytes(description))
         # Only the engine's thread changes it.
         self._offers: dict[bytes, _Offer] = {}
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]]

@@ -8,10 +8,17 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Self
 
+from ...contract import engine_pb2 as pb
+
 SERVICE_NAME = "headrace.embedded.v1.Blocks"
 METHOD_NAME = "Fetch"
 
 TICKET_BYTES = 16
+
+
+def block_bytes(description: pb.Description) -> int:
+    """Of each block in a piece."""
+    return description.kv_cache_bytes // description.total_blocks
 
 
 @dataclass(frozen=True)
