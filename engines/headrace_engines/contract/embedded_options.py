@@ -18,6 +18,7 @@ Device = Literal["cpu", "cuda"]
 Quantization = Literal["int8", "int4"]
 Method = Literal["ngram", "draft_model"]
 Dtype = Literal["float32", "bfloat16", "float16"]
+KvCacheDtype = Literal["int8"]
 
 _DTYPES: dict[str, Dtype | None] = {
     "auto": None,
@@ -28,6 +29,7 @@ _DTYPES: dict[str, Dtype | None] = {
     "half": "float16",
 }
 _QUANTIZATIONS: dict[str, Quantization] = {"int8": "int8", "int4": "int4"}
+_KV_CACHE_DTYPES: dict[str, KvCacheDtype | None] = {"auto": None, "int8": "int8"}
 _DEVICES: dict[str, Device | None] = {"auto": None, "cpu": "cpu", "cuda": "cuda"}
 _METHODS: dict[str, Method] = {"ngram": "ngram", "draft_model": "draft_model"}
 _MAX_THREADS = 256
@@ -56,6 +58,7 @@ class Options:
 
     dtype: Dtype | None
     quantization: Quantization | None
+    kv_cache_dtype: KvCacheDtype | None
     max_model_len: int | None
     max_num_seqs: int
     max_num_batched_tokens: int
@@ -96,6 +99,7 @@ def parse_options(given: Mapping[str, object], *, on_gpu: bool = False) -> Optio
     return Options(
         dtype=_choice(given, "dtype", _DTYPES),
         quantization=_choice(given, "quantization", _QUANTIZATIONS),
+        kv_cache_dtype=_choice(given, "kv_cache_dtype", _KV_CACHE_DTYPES),
         max_model_len=_count(given, "max_model_len", _MAX_TOKENS),
         max_num_seqs=_count(given, "max_num_seqs", 1 << 16) or default_max_num_seqs(on_gpu=on_gpu),
         # A CPU is saturated long before this, and a larger step only makes running streams wait.

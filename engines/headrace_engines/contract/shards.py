@@ -56,8 +56,18 @@ class Shape:
         """Of one token's keys and values, over all layers."""
         return 2 * self.layers * _part(self.kv_heads, ranks) * self.head_dim
 
+    def rank_tuned_token_bytes(self, ranks: int, element_bytes: int) -> int:
+        """The same, as the embedded engine's CPU kernels keep them."""
+        heads = self.layers * _part(self.kv_heads, ranks)
+        return heads * tuned_head_bytes(self.head_dim, element_bytes)
+
     def _table_elements(self, ranks: int) -> int:
         return _part(self.vocab_size, ranks) * (1 if self.tied_embeddings else 2) * self.hidden_size
+
+
+def tuned_head_bytes(head_dim: int, element_bytes: int) -> int:
+    """Of one key and one value. Narrower than a float, each is integers and a scale."""
+    return 2 * (head_dim * element_bytes + (4 if element_bytes < 4 else 0))
 
 
 def _part(count: int, ranks: int) -> int:

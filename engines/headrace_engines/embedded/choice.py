@@ -45,7 +45,13 @@ def _not_for_gpu(checkpoint: Path, options: Options) -> str | None:
         Checkpoint(checkpoint)
     except NotTunedError as error:
         return str(error)
-    return options.quantization and f"{options.quantization} is only for the CPU"
+    return (narrow := _only_tuned(options)) and f"{narrow} is only for the CPU"
+
+
+def _only_tuned(options: Options) -> str | None:
+    """What is asked for that only the CPU's own kernels can do."""
+    cache = options.kv_cache_dtype
+    return options.quantization or (cache and f"kv_cache_dtype {cache}")
 
 
 def collective_of(rank: int, options: Options) -> Collective | None:
@@ -77,13 +83,14 @@ def build_runner(
             options.dtype,
             options.quantization,
             threads,
+            kv_cache_dtype=options.kv_cache_dtype,
             max_lora_rank=max_lora_rank,
             collective=collective,
         )
     except NotTunedError as error:
         reason = str(error)
-    if options.quantization:
-        raise StartError(f"{options.quantization} needs the tuned path, but {reason}")
+    if narrow := _only_tuned(options):
+        raise StartError(f"{narrow} needs the tuned path, but {reason}")
     if collective:
         raise StartError(f"tensor_parallel_size needs the tuned path, but {reason}")
     if not (find_spec("torch") and find_spec("transformers")):

@@ -23,7 +23,8 @@ from headrace.workers.environments import engine_named
 
 _ENGINE_OPTIONS = (
     *("dtype", "quantization", "max_model_len", "max_num_seqs", "max_num_batched_tokens"),
-    *("kv_cache_memory_bytes", "enable_prefix_caching", "num_threads", "trust_remote_code"),
+    *("kv_cache_memory_bytes", "kv_cache_dtype", "enable_prefix_caching", "num_threads"),
+    "trust_remote_code",
     *("tensor_parallel_size", "pipeline_parallel_size", "device", "gpu_memory_utilization"),
     *("enable_lora", "max_loras", "max_lora_rank", "allow_pickle", "speculative_config"),
 )
@@ -90,6 +91,9 @@ class ModelFlags:
     ] = None
     kv_cache_memory_bytes: Annotated[
         int | None, size_flag("kv-cache-memory-bytes", "The size of the KV cache.")
+    ] = None
+    kv_cache_dtype: Annotated[
+        str | None, flag("kv-cache-dtype", "auto, or int8 for an 8-bit KV cache.")
     ] = None
     enable_prefix_caching: Annotated[
         bool | None, flag("enable-prefix-caching", "Reuse prompts' KV blocks.", switch=True)

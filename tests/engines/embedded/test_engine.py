@@ -46,7 +46,13 @@ def test_a_resumed_stream_is_the_same_stream(driver, folder):
 
 
 @pytest.mark.parametrize(
-    "options", [{"dtype": "bfloat16"}, {"quantization": "int8"}, {"quantization": "int4"}]
+    "options",
+    [
+        {"dtype": "bfloat16"},
+        {"quantization": "int8"},
+        {"quantization": "int4"},
+        {"kv_cache_dtype": "int8"},
+    ],
 )
 def test_a_seeded_stream_is_the_same_in_any_batch_at_any_width(folder, options):
     [alone] = Driver(folder, num_threads=1, **options).generate([PROMPT], 60, **RANDOM)

@@ -30,6 +30,8 @@ def folder(tmp_path):
         ({"xyz": 5}, "it has dtype, quantization"),
         ({"dtype": "fp8"}, 'dtype must be one of auto, .*, not "fp8"'),
         ({"quantization": ["int8"]}, "quantization must be one of int8"),
+        ({"kv_cache_dtype": "fp8"}, 'kv_cache_dtype must be one of auto, int8, not "fp8"'),
+        ({"dtype": "half", "kv_cache_dtype": "int8"}, "kv_cache_dtype int8 needs the tuned path"),
         ({"max_num_seqs": 0}, "max_num_seqs must be a whole number from 1"),
         ({"max_num_seqs": True}, "not true"),
         ({"max_model_len": 1.5}, "not 1.5"),
@@ -96,6 +98,7 @@ def test_kernels_built_from_other_sources_are_not_used(monkeypatch):
     [
         ({"quantization": "int8"}, {}, "int8 is only for the CPU"),
         ({"quantization": "int4"}, {}, "int4 is only for the CPU"),
+        ({"kv_cache_dtype": "int8"}, {}, "kv_cache_dtype int8 is only for the CPU"),
         ({}, {"hidden_act": "gelu"}, "gelu"),
     ],
 )

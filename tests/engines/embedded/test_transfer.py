@@ -58,12 +58,23 @@ def unsplit(prompt=PROMPT, **fields):
     return drive().run(submit(0, prompt, 20, **RANDOM, **fields))[0]
 
 
-def test_a_real_model_gives_the_same_tokens_and_computes_only_the_last_block(tmp_path):
+@pytest.mark.parametrize("cache", ["auto", "int8"])
+def test_a_real_model_gives_the_same_tokens_and_computes_only_the_last_block(tmp_path, cache):
     save_tiny_model(tmp_path)
-    source, driver = Driver(tmp_path, "prefill"), Driver(tmp_path, "decode")
-    [expected] = Driver(tmp_path).generate([PROMPT], 20, **RANDOM)
+    source, driver, whole = (
+        Driver(tmp_path, role, kv_cache_dtype=cache) for role in ("prefill", "decode", "both")
+    )
+    [expected] = whole.generate([PROMPT], 20, **RANDOM)
     assert decode(driver, source, prefill(source)) == (expected, (192, 192))
     assert sum(step.batch_tokens for step in driver.steps) == 8 + 19
+
+
+def test_blocks_of_another_cache_type_are_refused(tmp_path, caplog):
+    save_tiny_model(tmp_path)
+    source, driver = Driver(tmp_path, "prefill", kv_cache_dtype="int8"), Driver(tmp_path, "decode")
+    [expected] = Driver(tmp_path).generate([PROMPT], 20, **RANDOM)
+    assert decode(driver, source, prefill(source)) == (expected, (0, 0))
+    assert "its blocks are embedded, 16 tokens, tuned int8" in caplog.text
 
 
 def test_a_prompt_longer_than_one_read_arrives_whole():

@@ -36,6 +36,7 @@ def rows(result):
         ({"model_type": "qwen3"}, {"dtype": "bfloat16", "max_num_seqs": 2}),
         ({}, {"quantization": "int8", "max_model_len": 100}),
         ({}, {"quantization": "int4"}),
+        ({}, {"kv_cache_dtype": "int8"}),
         ({"model_type": "mistral"}, {"kv_cache_memory_bytes": 100_000}),
     ],
 )

@@ -3,9 +3,9 @@
 from ctypes import POINTER, Structure, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum
 
-VERSION = 3
+VERSION = 4
 PADDING = 64
-SPAN_TOKENS = 6
+ROW_HEADER = 16
 MAX_HEAD_DIM = 256
 INT8_GROUP = 64
 INT4_GROUP = 32
@@ -104,8 +104,10 @@ class Attention(Structure):
         ("cache", c_void_p),
         ("query_norm", c_void_p),
         ("key_norm", c_void_p),
-        ("scores", Rows),
-        ("storage", c_int32),
+        ("queries", Rows),
+        ("parts", Rows),
+        ("part_count", c_int32),
+        ("element_bytes", c_int32),
         ("heads", c_int32),
         ("kv_heads", c_int32),
         ("head_dim", c_int32),

@@ -11,6 +11,9 @@ import numpy as np
 from ..runner import BLOCK_SIZE, Chunk
 from . import abi
 
+# With any number of heads, their queries fill whole tiles.
+_SPAN_TOKENS = 6
+
 
 class FlatBatch:
     def __init__(
@@ -56,8 +59,7 @@ class FlatBatch:
         self.positions.extend(range(position, end))
         self.blocks.extend(chunk.blocks)
         self.kept_rows.extend(range(row + count - chunk.logit_count, row + count))
-        while position < end:
-            # Positions share a word of the value cache in pairs, so spans meet at even ones.
-            tokens = min(abi.SPAN_TOKENS - position % 2, end - position)
-            self._spans.extend((row, tokens, position, table))
-            row, position = row + tokens, position + tokens
+        for done in range(0, count, _SPAN_TOKENS):
+            self._spans.extend(
+                (row + done, min(_SPAN_TOKENS, count - done), position + done, table)
+            )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..runner import Progress
-from .abi import Finish, Storage
+from .abi import Finish
 from .arena import Floats
 from .batch import FlatBatch
 from .program import Heads, Program
@@ -27,13 +27,13 @@ class Llama:
         tensors: LlamaTensors,
         program: Program,
         packer: Packer,
-        cache: Storage,
+        cache_element_bytes: int,
         collective: Collective | None,
     ) -> None:
         self._tensors = tensors
         self._program = program
         self._packer = packer
-        self._cache = cache
+        self._cache_element_bytes = cache_element_bytes
         self._collective = collective
         config = tensors.config
         self._heads = heads = Heads(len(tensors.heads), len(tensors.kv_heads), config.head_dim)
@@ -73,7 +73,9 @@ class Llama:
         norms = (
             packer.vector(each) if each else None for each in (layer.query_norm, layer.key_norm)
         )
-        program.attention(self._heads, self._cache, self._qkv, self._attended, window, *norms)
+        program.attention(
+            self._heads, self._cache_element_bytes, self._qkv, self._attended, window, *norms
+        )
 
     def _add_to_hidden(self, layer: Layer, name: str, source: Floats) -> None:
         weights = self._packer.side_by_side(layer.projections[name])

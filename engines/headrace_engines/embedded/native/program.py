@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...contract.shards import tuned_head_bytes
 from ..runner import BLOCK_SIZE
 from . import abi
 from .arena import Arena, Bytes, Floats
@@ -22,6 +23,8 @@ from .weights import Packed
 # An extra cache line, which keeps the rows of a tile out of each other's cache sets.
 _ROW_GAP = 16
 _MOST_MODULES_IN_SITE = 3
+# For threads that share a long context. A step that would need more is not shared so.
+_MOST_PARTS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,9 @@ class Heads:
     kv: int
     dim: int
 
-    def block_bytes(self, storage: abi.Storage) -> int:
+    def block_bytes(self, element_bytes: int) -> int:
         """Of one layer."""
-        return storage.bytes_for(2 * self.kv * self.dim * BLOCK_SIZE)
+        return self.kv * tuned_head_bytes(self.dim, element_bytes) * BLOCK_SIZE
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,11 @@ class Program:
         self._plain, self._adapted = Route(), Route()
         self._scratch: dict[int, Floats] = {}
         self._ungated: dict[int, Floats] = {}
+        self._attention_scratch: dict[Heads, Floats] = {}
         self._kept_only = False
         self._vocab_size = 0
         self._cos = self._arena.floats(capacity.tokens, len(rope.frequencies))
         self._sin = self._arena.floats(capacity.tokens, len(rope.frequencies))
-        # Scores are written a tile at a time, up to PADDING positions past the end.
-        scores_width = abi.padded(capacity.positions) + abi.PADDING + _ROW_GAP
-        self._scores = self._arena.floats(kernels.threads * abi.SPAN_TOKENS, scores_width)
         # The factors of a site's layers lie side by side.
         self._low = self.buffer(_MOST_MODULES_IN_SITE * capacity.adapter_rank)
         self.sites: list[Site] = []
@@ -116,7 +117,7 @@ class Program:
     def attention(
         self,
         heads: Heads,
-        storage: abi.Storage,
+        element_bytes: int,
         qkv: Floats,
         out: Floats,
         window: int = 0,
@@ -124,8 +125,12 @@ class Program:
         key_norm: Floats | None = None,
     ) -> None:
         blocks = self._capacity.blocks
-        cache = self._arena.take(blocks * heads.block_bytes(storage)).reshape(blocks, -1)
+        cache = self._arena.take(blocks * heads.block_bytes(element_bytes)).reshape(blocks, -1)
         self.caches.append(cache)
+        queries, width = self._capacity.tokens * heads.queries, abi.ROW_HEADER + heads.dim
+        if heads not in self._attention_scratch:
+            self._attention_scratch[heads] = self._arena.floats(queries + _MOST_PARTS, width)
+        scratch = self._attention_scratch[heads]
         self._add(
             abi.Attention(
                 qkv=_rows(qkv, (heads.queries + 2 * heads.kv) * heads.dim),
@@ -135,8 +140,10 @@ class Program:
                 cache=cache.ctypes.data,
                 query_norm=_address(query_norm),
                 key_norm=_address(key_norm),
-                scores=_rows(self._scores, self._capacity.positions),
-                storage=storage,
+                queries=_rows(scratch[:queries], width),
+                parts=_rows(scratch[queries:], width),
+                part_count=_MOST_PARTS,
+                element_bytes=element_bytes,
                 heads=heads.queries,
                 kv_heads=heads.kv,
                 head_dim=heads.dim,

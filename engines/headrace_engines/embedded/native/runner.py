@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...contract.embedded_options import Dtype, Quantization
+from ...contract.embedded_options import Dtype, KvCacheDtype, Quantization
 from ..block_bytes import read_blocks, write_blocks
 from ..lora import read_adapter
 from ..parallel.shard import Shard
@@ -39,6 +39,7 @@ class NativeRunner:
         quantization: Quantization | None,
         threads: int,
         *,
+        kv_cache_dtype: KvCacheDtype | None = None,
         max_lora_rank: int = 0,
         collective: Collective | None = None,
         find_kernels: Callable[[int], Kernels] = best_kernels,
@@ -55,17 +56,19 @@ class NativeRunner:
         self._adapters: dict[str, PackedAdapter] = {}
         stored_wide = tensors.embedding.weight.storage is Storage.float32
         wide = dtype == "float32" or (dtype is None and stored_wide)
-        self._cache_storage = cache = Storage.float32 if wide else Storage.bfloat16
-        storage = Storage[quantization] if quantization else cache
+        self._unquantised = Storage.float32 if wide else Storage.bfloat16
+        storage = Storage[quantization] if quantization else self._unquantised
+        cache = np.dtype(kv_cache_dtype or ("float32" if wide else "int16"))
+        self._cache_element_bytes = cache.itemsize
         self._packer = Packer(self.kernels, storage)
         shape = tensors.shape
         self.facts = ModelFacts(
             vocab_size=config.vocab_size,
             max_positions=config.rope.max_positions,
-            weight_bytes=shape.rank_weight_bytes(shard.size, cache.bytes_for(1), quantization),
-            block_bytes=cache.bytes_for(shape.rank_token_elements(shard.size) * BLOCK_SIZE),
+            weight_bytes=shape.rank_weight_bytes(shard.size, 4 if wide else 2, quantization),
+            block_bytes=shape.rank_tuned_token_bytes(shard.size, cache.itemsize) * BLOCK_SIZE,
             compute_path=f"tuned path, {self.kernels.label} kernels, {storage.name}, "
-            f"{threads} thread{'s' * (threads > 1)}",
+            f"{'int8 KV cache, ' * bool(kv_cache_dtype)}{threads} thread{'s' * (threads > 1)}",
             kv_format=f"tuned {cache.name} {shape.layers}x{len(tensors.kv_heads)}x{shape.head_dim} "
             f"from {storage.name}",
             adapters=max_lora_rank > 0,
@@ -78,7 +81,7 @@ class NativeRunner:
         capacity = Capacity(max_batch_tokens, max_model_len, blocks, self._max_lora_rank)
         self._program = Program(self.kernels, capacity, config.rope, config.norm_epsilon)
         model = Llama(
-            self._tensors, self._program, self._packer, self._cache_storage, self._collective
+            self._tensors, self._program, self._packer, self._cache_element_bytes, self._collective
         )
         self._logits = model.build(progress)
 
@@ -106,7 +109,7 @@ class NativeRunner:
     def add_adapter(self, digest: str, folder: Path) -> None:
         deltas = read_adapter(folder, self._tensors.adapter_targets(), self._max_lora_rank)
         # An adapter is too thin to gain from quantisation.
-        packer = Packer(self.kernels, self._cache_storage)
+        packer = Packer(self.kernels, self._unquantised)
         self._adapters[digest] = PackedAdapter(deltas, self._program.sites, packer)
 
     def remove_adapter(self, digest: str) -> None:

@@ -38,7 +38,7 @@ _PLAIN_OPTIONS = (
     *("max_model_len", "max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes", "seed"),
     *("enable_prefix_caching", "num_threads", "tensor_parallel_size", "pipeline_parallel_size"),
     *("gpu_memory_utilization", "enable_lora", "max_loras", "max_cpu_loras", "max_lora_rank"),
-    *("enforce_eager", "block_size", "disable_log_requests"),
+    *("enforce_eager", "block_size", "disable_log_requests", "kv_cache_dtype"),
 )
 
 

@@ -119,6 +119,10 @@ def _demand(group: WorkerGroup, outline: Outline, *, on_gpu: bool) -> Demand:
     if shape and on_gpu and group.engine == EMBEDDED and options.get("enable_lora") is True:
         weights += _adapter_elements(shape, options, ranks) * width
     token_bytes = shape.rank_token_elements(ranks) * width // stages if shape else 0
+    is_tuned = group.engine == EMBEDDED and outline.is_llama and dtype not in ("float16", "half")
+    if shape and is_tuned and not on_gpu:
+        is_narrow = options.get("kv_cache_dtype") == "int8"
+        token_bytes = shape.rank_tuned_token_bytes(ranks, 1 if is_narrow else width)
     return Demand(
         int(weights / stages),
         token_bytes * BLOCK_SIZE,

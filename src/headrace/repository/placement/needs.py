@@ -159,7 +159,7 @@ def _why_on_cpu(group: WorkerGroup, outline: Outline, machine: Machine) -> str |
         return None
     if outline.shape is not None and not outline.is_llama:
         return "the embedded engine runs only the Llama family on a GPU"
-    if group.options.get("quantization"):
+    if group.options.get("quantization") or group.options.get("kv_cache_dtype") == "int8":
         return "the embedded engine quantises only on the CPU"
     has_own_packages = machine.is_described or group.interpreter is not None
     if not (has_own_packages or (has_gpu_build(BACKENDS["pytorch"]) and find_spec("triton"))):

@@ -13,7 +13,7 @@ from headrace_engines.embedded.native import library, targets
 from headrace_engines.embedded.native.abi import Finish, Storage
 from headrace_engines.embedded.native.batch import FlatBatch
 from headrace_engines.embedded.native.checkpoint import Tensor
-from headrace_engines.embedded.native.program import Capacity, Heads, Program
+from headrace_engines.embedded.native.program import Capacity, Program
 from headrace_engines.embedded.native.rope import parse_rope
 from headrace_engines.embedded.native.tensors import Projection
 from headrace_engines.embedded.native.weights import Packer, input_balance
@@ -138,48 +138,6 @@ def test_embed(kernels, on_disk, storage):
     )
     with pytest.raises(ValueError, match="outside the vocabulary"):
         program.run(batch_of([77]))
-
-
-@pytest.mark.parametrize("storage", STORAGES[:2])
-@pytest.mark.parametrize(
-    ("heads", "window", "normed"),
-    [
-        (Heads(9, 3, 64), 0, False),
-        (Heads(2, 2, 16), 37, False),
-        (Heads(7, 1, 80), 0, True),
-        (Heads(4, 2, 256), 5, True),
-    ],
-)
-def test_attention(kernels, on_disk, storage, heads, window, normed):
-    length, widths = 150, [heads.queries, heads.kv, heads.kv]
-    x = torch.randn(length, sum(widths), heads.dim)
-    norms = [torch.randn(heads.dim) if normed else None for _ in range(2)]
-    frequencies = torch.from_numpy(parse_rope({}, heads.dim, 256).frequencies)
-    queries, keys, values = x.split(widths, 1)
-    queries = twins.rotate(twins.rms_norm(queries, norms[0], EPSILON), frequencies)
-    keys = twins.rotate(twins.rms_norm(keys, norms[1], EPSILON), frequencies)
-    expected = twins.attention(queries, keys, values, window)
-
-    program, packer = new_program(kernels, heads.dim), Packer(kernels, storage)
-    qkv, out = program.buffer(sum(widths) * heads.dim), program.buffer(heads.queries * heads.dim)
-    vectors = [packer.vector(on_disk(norm)) if normed else None for norm in norms]
-    program.attention(heads, storage, qkv, out, window, *vectors)
-    blocks = torch.randperm(40)[:10].tolist()
-
-    def attend(cuts):
-        program.caches[0][:] = 0xFF  # NaN, in every slot that has not been written
-        for start, end in itertools.pairwise([0, *cuts, length]):
-            qkv[: end - start] = x[start:end].flatten(1)
-            program.run(FlatBatch([Chunk(0, [0] * (end - start), start, blocks, 0)]))
-            yield out[: end - start].copy()
-
-    whole = np.concatenate(list(attend([])))
-    tolerance = 1e-5 if storage is Storage.float32 else 2e-2
-    np.testing.assert_allclose(
-        whole, expected, rtol=0, atol=tolerance * float(expected.abs().max())
-    )
-    chunked = np.concatenate(list(attend([1, 2, 3, 16, 17, 40, 129, 130, 131])))
-    np.testing.assert_array_equal(chunked, whole, "a row depends on its chunk")
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,27 @@ def test_an_adapter_has_the_logits_of_peft(tiny, kernels, tmp_path, dtype, error
     assert np.linalg.norm(logits - expected) < error * np.linalg.norm(expected)
 
 
-def test_blocks_can_be_copied_to_another_runner(tiny):
-    source, target = loaded(tiny[0]), loaded(tiny[0])
+def test_an_8_bit_cache_is_smaller_of_another_format_and_nearly_as_good(tiny):
+    usual, narrow = loaded(tiny[0]), loaded(tiny[0], kv_cache_dtype="int8")
+    assert narrow.facts.block_bytes < 0.6 * usual.facts.block_bytes
+    assert narrow.facts.kv_format != usual.facts.kv_format
+    expected = tail(usual, 0)
+    assert 0 < np.linalg.norm(tail(narrow, 0) - expected) < 0.03 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("cache", [None, "int8"])
+def test_blocks_can_be_copied_to_a_runner_on_any_instruction_set(tiny, kernels, cache):
+    source = loaded(tiny[0], "float32", kv_cache_dtype=cache)
+    target = loaded(tiny[0], "float32", kv_cache_dtype=cache, find_kernels=lambda _: kernels)
+    expected = tail(source, 0)[32:]
+    target.write_blocks([7, 4], source.read_blocks([0, 1]))
+    logits = tail(target, 32, blocks=(7, 4, 5))
+    assert np.linalg.norm(logits - expected) < 3e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("cache", [None, "int8"])
+def test_blocks_can_be_copied_to_another_runner(tiny, cache):
+    source, target = (loaded(tiny[0], kv_cache_dtype=cache) for _ in range(2))
     expected = tail(source, 0)[32:]
     data = source.read_blocks([0, 1])
     assert len(data) == 2 * source.facts.block_bytes
@@ -67,8 +86,9 @@ def test_blocks_can_be_copied_to_another_runner(tiny):
 
 
 @pytest.mark.parametrize("start", [18, 19])
-def test_a_sequence_can_roll_back(tiny, start):
-    runner = loaded(tiny[0])
+@pytest.mark.parametrize("cache", [None, "int8"])
+def test_a_sequence_can_roll_back(tiny, start, cache):
+    runner = loaded(tiny[0], kv_cache_dtype=cache)
     expected = tail(runner, 0)[start:]
     tail(runner, start, tokens=TOKENS[:start] + [1] * 25)
     np.testing.assert_array_equal(tail(runner, start), expected)

@@ -38,6 +38,26 @@ def _on_16_levels(groups):
     return offset + scale * levels(scale, offset)
 
 
+def as_cached(x, element_bytes, *, is_key):
+    """What is left of keys or values, [position, head, dimension], in the KV cache."""
+    if element_bytes == 4:
+        return x
+    if element_bytes == 2:
+        scale = x.norm(dim=-1, keepdim=True) / 32766 if is_key else x.abs().amax(-1, True) / 8191
+        return (x / scale).round() * scale
+    mixed = mix_channels(x)
+    scale = mixed.abs().amax(-1, keepdim=True) / 127
+    return mix_channels((mixed / scale).round() * scale)
+
+
+def mix_channels(x):
+    """A Hadamard transform of each run of the largest power of two that divides the head."""
+    matrix = torch.ones(1, 1)
+    while x.shape[-1] % (2 * len(matrix)) == 0:
+        matrix = torch.kron(torch.tensor([[1, 1], [1, -1]]) / 2**0.5, matrix)
+    return (x.unflatten(-1, (-1, len(matrix))) @ matrix).flatten(-2)
+
+
 def rms_norm(x, weight, epsilon):
     return x if weight is None else functional.rms_norm(x, weight.shape, weight, epsilon)
 

@@ -7,10 +7,10 @@
 #include <stdint.h>
 
 // Raise it with any change to this file: in a checkout, the libraries can be older than the Python.
-constexpr int ABI_VERSION = 3;
+constexpr int ABI_VERSION = 4;
 constexpr int PADDING = 64;
 constexpr int BLOCK_SIZE = 16;
-constexpr int SPAN_TOKENS = 6;
+constexpr int ROW_HEADER = 16;
 
 enum class Storage : int32_t { float32, bfloat16, int8, float16, int4 };
 
@@ -28,7 +28,7 @@ struct Matrix {
   const float* balance;  // int4 only, for each input: its weights are divided by this, and it is multiplied
 };
 
-// Up to SPAN_TOKENS consecutive tokens of one sequence. Only its last span may end on an even position.
+// A few consecutive tokens of one sequence.
 struct Span {
   int32_t row, tokens, position;
   int32_t table;  // where the sequence's blocks start in Batch::blocks
@@ -76,10 +76,11 @@ struct Linear {
 struct Attention {
   Rows qkv, out;
   Rows cos, sin;  // head_dim / 2 wide
-  char* cache;    // this layer's; attention.h has the layout
+  char* cache;    // this layer's; cache.h has the layout
   const float *query_norm, *key_norm;  // or null
-  Rows scores;                         // SPAN_TOKENS rows a thread, each longer than any sequence
-  Storage storage;
+  Rows queries, parts;                 // scratch, ROW_HEADER + head_dim wide; a query for each token and head
+  int32_t part_count;
+  int32_t element_bytes;  // of the cache: 4 for floats, 2 or 1 for integers
   int32_t heads, kv_heads, head_dim;
   int32_t window;  // 0 for none
   float epsilon;

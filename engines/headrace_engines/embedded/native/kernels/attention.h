@@ -1,34 +1,15 @@
 // Rotary embedding, and causal attention that reads the paged cache in place.
 //
-//   cache:   [block] [kv head] { keys, values }
-//   keys:    [head_dim / DEPTH] [BLOCK_SIZE] [DEPTH]     columns are positions
-//   values:  [BLOCK_SIZE / DEPTH] [head_dim] [DEPTH]     columns are dimensions
-//
-// Both are what tile.h streams, and neither depends on the instruction set. A task is one span and
-// one KV head. Its query heads share tiles, so a decode step reads each block once.
+// A task is one span and one KV head. Its query heads share tiles, so a decode step reads each block
+// once, and a prompt's tiles take turns on a stretch while it is in the core's own cache. When that
+// makes too few tasks for the threads, each stretch is a task, with the same result to the bit.
 #pragma once
-#include "abi.h"
 #include "pool.h"
-#include "tile.h"
+#include "stretch.h"
 
-constexpr int MAX_HEAD_DIM = 256;
-static_assert(SPAN_TOKENS == TILE_ROWS && BLOCK_SIZE % LANES == 0);
-
-// One sequence's cache, for one KV head.
-template <class F>
-struct Pages {
-  using Element = typename F::Element;
-  Element* head;
-  const int32_t* blocks;
-  int64_t half, block_elements;
-
-  Pages(const Attention& op, const Batch& batch, const Span& span, int kv_head)
-      : blocks(batch.blocks + span.table), half(BLOCK_SIZE * op.head_dim), block_elements(2 * half * op.kv_heads) {
-    head = (Element*)op.cache + 2 * half * kv_head;
-  }
-  Element* keys(unsigned position) const { return head + blocks[position / BLOCK_SIZE] * block_elements; }
-  Element* values(unsigned position) const { return keys(position) + half; }
-};
+// With this many tasks each, threads end at nearly the same time.
+constexpr int TASKS_PER_THREAD = 8;
+static_assert(sizeof(Query) == ROW_HEADER * sizeof(float) && sizeof(Part) == sizeof(Query));
 
 static void norm_and_rotate(const Attention& op, int row, float* __restrict x, const float* norm) {
   if (norm) {
@@ -44,139 +25,132 @@ static void norm_and_rotate(const Attention& op, int row, float* __restrict x, c
   }
 }
 
+INLINE int lowest_seen(const Attention& op, int position) { return op.window ? greater(0, position + 1 - op.window) : 0; }
+
 template <class F>
-static void write_cache(const Attention& op, const Pages<F>& pages, const Span& span, int kv_head) {
-  constexpr int DEPTH = F::DEPTH;
-  const int dim = op.head_dim;
-  for (int t = 0; t < span.tokens; t++) {
-    int position = span.position + t, slot = position % BLOCK_SIZE;
-    float* key = op.qkv[span.row + t] + (op.heads + kv_head) * dim;
-    const float* value = key + op.kv_heads * dim;
-    norm_and_rotate(op, span.row + t, key, op.key_norm);
+class AttentionTask {
+ public:
+  AttentionTask(const Attention& op, const Batch& batch, int task)
+      : op(op),
+        span(batch.spans[task % batch.span_count]),
+        kv_head(task / batch.span_count),
+        group(op.heads / op.kv_heads),
+        count(span.tokens * group),
+        begin(lowest_seen(op, span.position) / BLOCK_SIZE * BLOCK_SIZE),
+        end(span.position + span.tokens),
+        pages(op, batch, span, kv_head),
+        queries{op.queries[(kv_head * batch.token_count + span.row) * group], op.queries.stride} {}
 
-    auto* keys = pages.keys(position) + slot * DEPTH;
-    for (int i = 0; i < dim; i += DEPTH)
-      UNROLL for (int j = 0; j < DEPTH; j++) keys[i * BLOCK_SIZE + j] = F::encode(key[i + j]);
+  int stretches() const { return divide_up(end, STRETCH) - begin / STRETCH; }
 
-    auto* values = pages.values(position) + slot / DEPTH * dim * DEPTH;
-    // A word's second position is read before it is written. Its weight is 0, but 0 * NaN is not.
-    if (slot % DEPTH == 0) __builtin_memset(values, 0, dim * DEPTH * sizeof *values);
-    for (int i = 0; i < dim; i++) values[i * DEPTH + slot % DEPTH] = F::encode(value[i]);
+  Stretch<F> stretch(int index) const {
+    const int first = (begin / STRETCH + index) * STRETCH;
+    return {pages, greater(begin, first), lesser(end, first + STRETCH)};
   }
-}
 
-// scores[r][p] for positions [begin, end), and some rubbish past the end.
-template <class F, int R>
-INLINE void score_keys(const Pages<F>& pages, const typename F::Input* queries, int dim, int begin, int end,
-                       Rows scores) {
-  constexpr int V = tile_vectors(R), WIDTH = V * LANES, BLOCKS = divide_up(WIDTH, BLOCK_SIZE);
-  for (int first = begin; first < end; first += WIDTH) {
-    const typename F::Element *keys[V], *later_keys[BLOCKS], *values[BLOCKS];
-    UNROLL for (int v = 0; v < V; v++) {
-      unsigned position = first + v * LANES;
-      keys[v] = pages.keys(lesser<int>(position, end - 1)) + position % BLOCK_SIZE * F::DEPTH;
-    }
-    UNROLL for (int b = 0; b < BLOCKS; b++) {
-      later_keys[b] = pages.keys(lesser(first + (b + BLOCKS) * BLOCK_SIZE, end - 1));
-      values[b] = pages.values(lesser(first + b * BLOCK_SIZE, end - 1));
-    }
-    Floats sums[R][V] = {};
-    _Pragma("GCC unroll 1") for (int64_t i = 0; i < dim; i += F::DEPTH) {
-      UNROLL for (int b = 0; b < BLOCKS; b++)
-        prefetch(later_keys[b] + i * BLOCK_SIZE), prefetch(values[b] + i * BLOCK_SIZE);
-      const typename F::Element* at[V];
-      UNROLL for (int v = 0; v < V; v++) at[v] = keys[v] + i * BLOCK_SIZE;
-      F::step(sums, at, queries + i, MAX_HEAD_DIM);
-    }
-    UNROLL for (int r = 0; r < R; r++)
-      UNROLL for (int v = 0; v < V; v++) store(scores[r] + first + v * LANES, sums[r][v]);
-  }
-}
-
-// Turns one row of scores into unnormalised weights, in place, and returns their sum. Positions
-// outside [low, high) get 0. `begin` and `end` are multiples of LANES.
-template <class F>
-static float soften(float* scores, int begin, int low, int high, int end) {
-  for (int p = begin; p < low; p++) scores[p] = -__builtin_inff();
-  for (int p = high; p < end; p++) scores[p] = -__builtin_inff();
-  Floats most = spread(-__builtin_inff()), sum = {};
-  for (int p = begin; p < end; p += LANES) most = greater(most, load<Floats>(scores + p));
-  float greatest = greatest_lane(most);
-  for (int p = begin; p < end; p += LANES) {
-    Floats weights = exponential(load<Floats>(scores + p) - greatest);
-    sum += weights;
-    F::store_inputs((typename F::Input*)scores + p, weights);
-  }
-  return sum_lanes(sum);
-}
-
-// V vectors of each row's output, from dimension `first` on.
-template <class F, int R, int V>
-INLINE void weigh_values(const Pages<F>& pages, Rows weights, int dim, int first, int begin, int end,
-                         const float (&totals)[R], float* const (&out)[R]) {
-  using Input = typename F::Input;
-  const int64_t stride = weights.stride * (sizeof(float) / sizeof(Input));
-  Floats sums[R][V] = {};
-  for (int block = begin; block < end; block += BLOCK_SIZE) {
-    const auto* values = pages.values(block) + first * F::DEPTH;
-    const Input *x = (const Input*)weights.data + block, *stop = x + lesser(BLOCK_SIZE, end - block);
-    _Pragma("GCC unroll 1") for (; x < stop; x += F::DEPTH, values += dim * F::DEPTH) {
-      const typename F::Element* at[V];
-      UNROLL for (int v = 0; v < V; v++) at[v] = values + v * LANES * F::DEPTH;
-      F::step(sums, at, x, stride);
+  // Caches the span's keys and values, and lays out its queries, by token and then by head.
+  void prepare() const {
+    const int dim = op.head_dim;
+    for (int token = 0; token < span.tokens; token++) {
+      const int row = span.row + token, position = span.position + token;
+      float* key = op.qkv[row] + (op.heads + kv_head) * dim;
+      norm_and_rotate(op, row, key, op.key_norm);
+      write_token(pages, position, key, key + op.kv_heads * dim, dim);
+      for (int head = 0; head < group; head++)
+        prepare_query(query(token * group + head), row, position, (kv_head * group + head) * dim);
     }
   }
-  UNROLL for (int r = 0; r < R; r++)
-    UNROLL for (int v = 0; v < V; v++) store(out[r] + first + v * LANES, sums[r][v] * (1 / totals[r]));
-}
 
-// Queries [first, first + R) of the task, which are ordered by token and then by head.
-template <class F, int R>
-__attribute__((noinline)) static void attend_tile(const Attention& op, const Pages<F>& pages, const Span& span,
-                                                  int kv_head, int first, Rows scores) {
-  const int dim = op.head_dim, group = op.heads / op.kv_heads;
-  const float scale = 1 / __builtin_sqrtf(dim);
-  alignas(CACHE_LINE) typename F::Input queries[R * MAX_HEAD_DIM];
-  float *out[R], totals[R];
-  int low[R], high[R];
-  for (int r = 0; r < R; r++) {
-    int token = (first + r) / group, offset = (kv_head * group + (first + r) % group) * dim;
-    float* query = op.qkv[span.row + token] + offset;
-    norm_and_rotate(op, span.row + token, query, op.query_norm);
-    for (int i = 0; i < dim; i += LANES)
-      F::store_inputs(queries + r * MAX_HEAD_DIM + i, load<Floats>(query + i) * scale);
-    out[r] = op.out[span.row + token] + offset;
-    high[r] = span.position + token + 1;
-    low[r] = op.window ? greater(0, high[r] - op.window) : 0;
+  void attend(const Stretch<F>& afterwards) const {
+    alignas(CACHE_LINE) float room[TILE_ROWS][ROW_HEADER + MAX_HEAD_DIM];
+    const Rows parts = {room[0], ROW_HEADER + MAX_HEAD_DIM};
+    for (int index = 0, last = stretches() - 1; index <= last; index++) {
+      const Stretch<F> now = stretch(index), next = index < last ? stretch(index + 1) : afterwards;
+      each_tile([&](int first, auto rows) {
+        attend_tile<F, rows.value>(now, next, from(queries, first), parts, op.head_dim);
+        for (int r = 0; r < rows.value; r++) fold(query(first + r), *(Part*)parts[r], op.head_dim);
+      });
+    }
+    finish();
   }
-  const int begin = low[0] / BLOCK_SIZE * BLOCK_SIZE, end = high[R - 1];
 
-  score_keys<F, R>(pages, queries, dim, begin, end, scores);
-  for (int r = 0; r < R; r++) totals[r] = soften<F>(scores[r], begin, low[r], high[r], divide_up(end, LANES) * LANES);
-  constexpr int V = tile_vectors(R);
-  int done = 0;
-  for (; done + V * LANES <= dim; done += V * LANES) weigh_values<F, R, V>(pages, scores, dim, done, begin, end, totals, out);
-  for (; done < dim; done += LANES) weigh_values<F, R, 1>(pages, scores, dim, done, begin, end, totals, out);
-}
+  // `parts` gets a row for each query.
+  void attend_apart(int index, const Stretch<F>& afterwards, Rows parts) const {
+    const Stretch<F> now = stretch(index), next = index + 1 < stretches() ? stretch(index + 1) : afterwards;
+    each_tile([&](int first, auto rows) {
+      attend_tile<F, rows.value>(now, next, from(queries, first), from(parts, first), op.head_dim);
+    });
+  }
+
+  // The parts of consecutive stretches are `gap` rows apart.
+  void join(Rows parts, int gap) const {
+    for (int index = 0; index < stretches(); index++)
+      for (int i = 0; i < count; i++) fold(query(i), *(Part*)parts[index * gap + i], op.head_dim);
+    finish();
+  }
+
+ private:
+  static Rows from(Rows rows, int first) { return {rows[first], rows.stride}; }
+  Query& query(int index) const { return *(Query*)queries[index]; }
+
+  void prepare_query(Query& query, int row, int position, int offset) const {
+    const int dim = op.head_dim;
+    float* x = op.qkv[row] + offset;
+    norm_and_rotate(op, row, x, op.query_norm);
+    if constexpr (IS_MIXED<F>) mix_channels(x, dim);
+    const float scale = IS_SCALED<F> ? scale_by_length(x, dim) : 1, inverse = 1 / scale;
+    query = {scale * LOG2_E / __builtin_sqrtf(dim), lowest_seen(op, position), position + 1, {}, op.out[row] + offset};
+    for (int i = 0; i < dim; i += LANES) F::store_inputs((typename F::Input*)(&query + 1) + i, load<Floats>(x + i) * inverse);
+  }
+
+  template <class Body>
+  void each_tile(Body body) const {
+    for (int tiles = divide_up(count, TILE_ROWS), tile = 0; tile < tiles; tile++) {
+      const int first = tile * count / tiles;
+      with_rows((tile + 1) * count / tiles - first, [&](auto rows) { body(first, rows); });
+    }
+  }
+
+  void finish() const {
+    for (int index = 0; index < count; index++) {
+      float *out = query(index).out, inverse = 1 / query(index).so_far.total;
+      for (int i = 0; i < op.head_dim; i += LANES) store(out + i, load<Floats>(out + i) * inverse);
+      if constexpr (IS_MIXED<F>) mix_channels(out, op.head_dim);
+    }
+  }
+
+  const Attention& op;
+  const Span& span;
+  const int kv_head, group, count, begin, end;
+  const Pages<F> pages;
+  const Rows queries;
+};
 
 template <class F>
 static void attention(Pool& pool, const Attention& op, const Batch& batch) {
-  auto each_task = [&](auto body) {
-    pool.each(op.kv_heads * batch.span_count, [&](int task, int thread) {
-      int kv_head = task / batch.span_count;
-      const Span& span = batch.spans[task % batch.span_count];
-      body(Pages<F>(op, batch, span, kv_head), span, kv_head, thread);
-    });
-  };
+  const int tasks = op.kv_heads * batch.span_count;
+  auto task = [&](int index) { return AttentionTask<F>(op, batch, index); };
+  auto after = [&](int index) { return task(lesser(index + 1, tasks - 1)).stretch(0); };
   // A prompt's spans read each other's keys, so all are written first.
-  each_task([&](const Pages<F>& pages, const Span& span, int kv_head, int) { write_cache(op, pages, span, kv_head); });
-  each_task([&](const Pages<F>& pages, const Span& span, int kv_head, int thread) {
-    Rows scores = {op.scores[thread * TILE_ROWS], op.scores.stride};
-    int queries = span.tokens * (op.heads / op.kv_heads), tiles = divide_up(queries, TILE_ROWS);
-    for (int tile = 0; tile < tiles; tile++) {
-      int first = tile * queries / tiles;
-      with_rows((tile + 1) * queries / tiles - first,
-                [&](auto count) { attend_tile<F, count.value>(op, pages, span, kv_head, first, scores); });
+  pool.each(tasks, [&](int index, int) { task(index).prepare(); });
+
+  int stretches = 0, rows = 0;
+  if (pool.size() > 1 && tasks < TASKS_PER_THREAD * pool.size())
+    for (int index = 0; index < batch.span_count; index++) {
+      stretches = greater(stretches, task(index).stretches());
+      rows = greater(rows, batch.spans[index].tokens * op.heads / op.kv_heads);
     }
+  if (stretches < 2 || int64_t{tasks} * stretches * rows > op.part_count)
+    return pool.each(tasks, [&](int index, int) { task(index).attend(after(index)); });
+
+  auto parts = [&](int piece) { return Rows{op.parts[piece * rows], op.parts.stride}; };
+  pool.each(tasks * stretches, [&](int piece, int) {
+    const int index = piece / stretches, stretch = piece % stretches;
+    if (stretch < task(index).stretches()) task(index).attend_apart(stretch, after(index), parts(piece));
   });
+  pool.each(tasks, [&](int index, int) { task(index).join(parts(index * stretches), rows); });
+}
+
+static void any_attention(Pool& pool, const Attention& op, const Batch& batch) {
+  with_cache_format(op.element_bytes, [&](auto format) { attention<decltype(format)>(pool, op, batch); });
 }

@@ -55,10 +55,8 @@ static void run(Pool& pool, const Operation& operation, const Batch& batch) {
       const Linear& op = *(const Linear*)operation.arguments;
       return any_linear(pool, op, op.kept_only ? batch.kept_count : batch.token_count);
     }
-    case Kind::attention: {
-      const Attention& op = *(const Attention*)operation.arguments;
-      return op.storage == Storage::float32 ? attention<Float32>(pool, op, batch) : attention<Bfloat16>(pool, op, batch);
-    }
+    case Kind::attention:
+      return any_attention(pool, *(const Attention*)operation.arguments, batch);
     case Kind::keep:
       return keep(*(const Keep*)operation.arguments, batch);
     case Kind::adapt:

@@ -73,6 +73,8 @@ class Pool {
       if (members[i].started) pthread_join(members[i].thread, nullptr);
   }
 
+  int size() const { return threads; }
+
   // Calls body(task, thread) for every task in [0, count), and returns when all have.
   template <class Body>
   void each(int count, Body body) {

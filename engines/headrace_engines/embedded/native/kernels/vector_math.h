@@ -24,13 +24,31 @@ INLINE float greatest_lane(Floats lanes) {
   return most;
 }
 
+// Magnitudes are compared as integers, so that a NaN wins, and reaches the result through the scale.
+INLINE float greater_magnitude(float a, float b) {
+  return as<float>(greater(as<int32_t>(a) & 0x7fffffff, as<int32_t>(b) & 0x7fffffff));
+}
+
+template <class Value>
+INLINE float greatest_magnitude(int count, Value value) {
+  Ints lanes = {};
+  for (int i = 0; i < count; i += LANES) lanes = greater(lanes, as<Ints>(value(i)) & 0x7fffffff);
+  int32_t most = 0;
+  _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++) most = greater(most, lanes[lane]);
+  return as<float>(most);
+}
+
+INLINE Floats to_floats(Ints sums) { return __builtin_convertvector(sums, Floats); }
+INLINE Floats to_floats(Floats sums) { return sums; }
+
 // Adding 1.5 * 2^23 leaves the nearest integer in the low bits of the mantissa.
 constexpr float ROUNDER = 12582912.0f;
+constexpr float LOG2_E = 1.44269504f;
 
 // Within 2 units in the last place up to 80. Exactly 0 below -60, which keeps denormals out.
 INLINE Floats exponential(Floats x) {
   Floats capped = lesser(spread(80.0f), x);
-  Floats shifted = multiply_add(capped, spread(1.44269504f), spread(ROUNDER));
+  Floats shifted = multiply_add(capped, spread(LOG2_E), spread(ROUNDER));
   Floats power = shifted - ROUNDER;
   // ln 2 in two parts, of which the first multiplies exactly.
   Floats rest = multiply_add(power, spread(-0.693359375f), capped);
@@ -40,6 +58,16 @@ INLINE Floats exponential(Floats x) {
   UNROLL for (float term : TAYLOR) series = multiply_add(series, rest, spread(term));
   Floats result = series * as<Floats>((as<Words>(shifted) + 127) << 23);
   return x < -60.0f ? Floats{} : result;
+}
+
+// For x up to 0, and exactly 0 below -60. Degree 4 is good to 14 bits, and 7 to a float's last.
+template <int DEGREE>
+INLINE Floats power_of_two(Floats x) {
+  constexpr float TAYLOR[] = {1, 0.693147181f, 0.240226507f, 0.0555041087f, 9.61812911e-3f, 1.33335581e-3f, 1.54035304e-4f, 1.52527338e-5f};
+  Floats shifted = x + (ROUNDER + 127), rest = x - (shifted - (ROUNDER + 127));
+  Floats series = spread(TAYLOR[DEGREE]);
+  UNROLL for (int term = DEGREE - 1; term >= 0; term--) series = multiply_add(series, rest, spread(TAYLOR[term]));
+  return x < -60.0f ? Floats{} : series * as<Floats>(as<Words>(shifted) << 23);
 }
 
 INLINE Floats silu(Floats x) { return x / (1.0f + exponential(-x)); }

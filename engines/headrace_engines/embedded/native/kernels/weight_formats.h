@@ -19,22 +19,6 @@ INLINE float length(int count, Value value) {
   return __builtin_sqrtf(sum_lanes(squares[0] + squares[1] + (squares[2] + squares[3])));
 }
 
-// Magnitudes are compared as integers, so that a NaN wins, and reaches the result through the scale.
-INLINE float greater_magnitude(float a, float b) {
-  return as<float>(greater(as<int32_t>(a) & 0x7fffffff, as<int32_t>(b) & 0x7fffffff));
-}
-
-template <class Value>
-INLINE float greatest_magnitude(int count, Value value) {
-  Ints lanes = {};
-  for (int i = 0; i < count; i += LANES) lanes = greater(lanes, as<Ints>(value(i)) & 0x7fffffff);
-  int32_t most = 0;
-  _Pragma("GCC unroll 1") for (int lane = 0; lane < LANES; lane++) most = greater(most, lanes[lane]);
-  return as<float>(most);
-}
-
-INLINE Floats to_floats(Ints sums) { return __builtin_convertvector(sums, Floats); }
-
 // Keeps a scale's inverse finite, and is too small to change any other.
 constexpr float LEAST_SCALE = 1e-20f;
 
