@@ -105,10 +105,7 @@ async def _standing_costs(server: ServerProcess, count: int, unit: str) -> Costs
 
 
 def _write_repository(folder: Path, llms: Iterable[str], echoes: Iterable[str]) -> Path:
-    options = {
-        "model": str(tiny.checkpoint_in(folder)),
-        "kv_cache_memory_bytes": tiny.KV_CACHE_BYTES,
-    }
+    options = {"model": str(tiny.checkpoint_in(folder)), **tiny.OPTIONS}
     files, echo = {}, (PYTHON_MODELS / "echo.py").read_text()
     for name in llms:
         files[f"{name}/config.pbtxt"] = 'backend: "embedded"'

@@ -16,7 +16,7 @@ from load_tests.chat.loads import ask_all
 from load_tests.chat.results import BenchmarkError, Run
 from load_tests.fleet.scrape import counter
 from load_tests.fleet.simulated_engine import FIRST_TOKEN_ID
-from load_tests.fleet.streams import most_at_once, stand_in_interpreter
+from load_tests.fleet.streams import stand_in_interpreter
 from load_tests.scaling import tiny
 from load_tests.scaling.growth import Costs
 from load_tests.scaling.meter import ROUNDS, Meter, spend
@@ -106,7 +106,7 @@ async def open_streams(folder: Path, streams: int) -> Costs:
             lambda: _open([ask] * streams, run), Meter.of_server(server), rounds=1
         )
     replies = run.checked(_STREAM_TOKENS).replies
-    if most_at_once([(each.sent_at, each.sent_at + each.total_s) for each in replies]) < streams:
+    if max(each.sent_at for each in replies) > min(each.sent_at + each.total_s for each in replies):
         raise BenchmarkError(f"the {streams} streams were never all open")
     return {
         "server, µs for a token": spent.cpu_us(streams * _STREAM_TOKENS),

@@ -13,8 +13,8 @@ from load_tests.repository import serving
 
 WIDTH = 16
 CONTEXT_TOKENS = 32_768
-# Only the pages that are filled are taken.
-KV_CACHE_BYTES = 128 << 20
+# A cache takes only the pages that are filled. A second thread's waiting would count as CPU time.
+OPTIONS = {"kv_cache_memory_bytes": 128 << 20, "num_threads": 1}
 _TURN_WORDS = 50
 
 _chance = random.Random(0)
@@ -33,8 +33,8 @@ def multiply_adds(prompt_tokens: int) -> int:
 @contextlib.asynccontextmanager
 async def served(checkpoint: Path, *flags: object) -> AsyncIterator[ServerProcess]:
     """It has answered a few short requests, so that no first use is measured."""
-    command = ["-m", "headrace", "serve", checkpoint, "--kv-cache-memory-bytes", KV_CACHE_BYTES]
-    async with serving([*command, *flags]) as server:
+    options = (f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items())
+    async with serving(["-m", "headrace", "serve", checkpoint, *options, *flags]) as server:
         await ask_all(await server.openai(), (new_text(20) for _ in range(8)), 4, 2)
         yield server
 
