@@ -27,4 +27,4 @@ def test_the_extra_is_named(monkeypatch, tmp_path, backend, module):
 
     monkeypatch.setattr(sys, "meta_path", [SimpleNamespace(find_spec=find_spec), *sys.meta_path])
     error = failure(Direct, backend, tmp_path / "model")
-    assert str(error).endswith(f"is not installed: pip install 'headrace[{backend}]'")
+    assert str(error).endswith(f"in Headrace's folder, run pip install '.[{backend}]'")

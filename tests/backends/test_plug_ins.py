@@ -71,8 +71,8 @@ def test_a_model_has_the_packages_of_its_own_interpreter_and_no_others(load, own
     assert model.infer({"query": floats([1, 0])})["rows"].tolist() == [[0, 2]]
 
     for config, files, reason in [
-        (None, {"1/model.pt": "x"}, "PyTorch is not installed: pip install 'headrace[pytorch]'"),
-        (None, {"1/model.txt": "tree"}, "pip install 'headrace[trees]'"),
+        (None, {"1/model.pt": "x"}, "pip install '.[pytorch]'"),
+        (None, {"1/model.txt": "tree"}, "pip install '.[trees]'"),
         (CONFIG.replace("nearest", "farthest"), vectors, "no package in the model's interpreter"),
         (CONFIG, {"1/vectors.npy": "x"}, "ValueError"),
     ]:

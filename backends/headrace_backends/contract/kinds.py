@@ -35,7 +35,8 @@ class BackendKind:
 
     @property
     def not_installed(self) -> str:
-        return f"{self.title} is not installed: pip install 'headrace[{self.extra}]'"
+        install = f"in Headrace's folder, run pip install '.[{self.extra}]'"
+        return f"{self.title} is not installed: {install}"
 
 
 _RAGGED = ("batch_input", "batch_output")

@@ -70,7 +70,7 @@ def _read(file: str) -> Any:
     try:
         exported = export.deserialize(bytearray(Path(file).read_bytes()))
     except ImportError:  # of flatbuffers, which JAX needs for this but does not install
-        raise ModelError("flatbuffers is not installed: pip install 'headrace[jax]'") from None
+        raise ModelError("flatbuffers is not installed: pip install flatbuffers") from None
     except Exception as error:
         raise ModelError(
             f"JAX cannot load {file}, which must hold what jax.export's serialize() gives: "

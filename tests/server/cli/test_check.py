@@ -139,7 +139,7 @@ def findings_of(folder, interpreters=None):
 def test_what_is_not_installed_is_a_fault(repository, tmp_path, monkeypatch):
     monkeypatch.setattr(inspection, "find_spec", lambda name: None)
     (fault,) = findings_of(repository / "sound").faults
-    assert "pip install 'headrace[onnx]'" in fault
+    assert "pip install '.[onnx]'" in fault
     chat = write_model(tmp_path, "chat", 'backend: "vllm"', {"1/model.json": '{"model": "a/b"}'})
     (fault,) = findings_of(chat, {"vllm": str(tmp_path / "python")}).faults
     assert re.search("config.pbtxt, line 1: the interpreter for vLLM, .* does not exist", fault)
