@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 _MOST_RANKS_SUGGESTED = 16
-# With four bytes of scales for each group.
-_INT8_BYTES = 1 + 4 / 64
+# With the scales of each 32 weights.
+_INT8_BYTES = 1 + 2 / 32
 _INT4_BYTES = 1 / 2 + 4 / 32
 
 

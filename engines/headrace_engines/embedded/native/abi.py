@@ -3,12 +3,11 @@
 from ctypes import POINTER, Structure, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum
 
-VERSION = 4
+VERSION = 5
 PADDING = 64
 ROW_HEADER = 16
 MAX_HEAD_DIM = 256
 INT8_GROUP = 64
-INT4_GROUP = 32
 
 
 def padded(width: int) -> int:

@@ -14,7 +14,7 @@ from .tensors import Projection
 _BALANCE_ROWS = 512
 _LEAST_BALANCE = 1 / 16
 # Measured best: a weight's size tells only part of its input's.
-_BALANCE_POWER = 0.75
+_BALANCE_POWERS = {abi.Storage.int8: 0.5, abi.Storage.int4: 0.75}
 
 
 @dataclass(frozen=True)
@@ -78,10 +78,10 @@ class Packer:
     ) -> Packed:
         width = parts[0].weight.shape[1]
         matrix = self._zeros(width, columns, storage)
-        if storage is abi.Storage.int4:
+        if storage in _BALANCE_POWERS:
             # The parts share their inputs. The last is `v` or `up`, whose errors cost the most.
             balance = self._vectors.floats(matrix.depth)
-            balance[:width], balance[width:] = input_balance(parts[-1].weight), 1
+            balance[:width], balance[width:] = input_balance(parts[-1].weight, storage), 1
             matrix.balance = balance.ctypes.data
         bias = self._vectors.floats(columns) if any(part.bias for part in parts) else None
         for part, place in zip(parts, places, strict=True):
@@ -98,7 +98,7 @@ class Packer:
         return matrix
 
 
-def input_balance(weight: Tensor) -> Floats:
+def input_balance(weight: Tensor, storage: abi.Storage) -> Floats:
     """How large each input's weights are, against the other inputs'.
 
     Training leaves small weights on the inputs that are large. Rounded on the same grid as their
@@ -106,5 +106,5 @@ def input_balance(weight: Tensor) -> Floats:
     """
     sizes = np.abs(weight.part(range(min(weight.shape[0], _BALANCE_ROWS))).floats())
     sizes /= sizes.mean(1, keepdims=True) + np.finfo(np.float32).tiny
-    balance: Floats = np.maximum(sizes.mean(0) ** _BALANCE_POWER, _LEAST_BALANCE)
+    balance: Floats = np.maximum(sizes.mean(0) ** _BALANCE_POWERS[storage], _LEAST_BALANCE)
     return balance

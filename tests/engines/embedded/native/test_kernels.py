@@ -47,9 +47,13 @@ def batch_of(token_ids):
     return FlatBatch([Chunk(0, token_ids, 0, list(range(16)), 0)])
 
 
+def balance_of(weight, storage):
+    return torch.from_numpy(input_balance(weight, storage)) if storage in twins.QUANTISED else None
+
+
 def assert_close(actual, expected, kernels, storage):
-    # Products see their inputs as they are, or in 16 bits, or in 8.
-    tolerance = {Storage.int8: 2e-4, Storage.int4: 2e-2}.get(storage, 1e-5)
+    # Products may see their inputs in 16 bits or in 8, where a last bit can turn a rounding.
+    tolerance = 3e-3 if storage in twins.QUANTISED else 1e-5
     if storage is Storage.bfloat16:
         rounding = {targets.AVX2.label: 4e-4, targets.AVX512_BF16.label: 1e-2}
         tolerance = rounding.get(kernels.label, tolerance)
@@ -66,8 +70,8 @@ def test_linear(kernels, on_disk, storage, finish, inputs, outputs, extras):
     biases = [torch.randn(outputs) if extras else None for _ in range(2)]
     norm = torch.randn(inputs) if extras else None
     x, residual = torch.randn(131, inputs), torch.randn(131, outputs)
-    balance = torch.from_numpy(input_balance(on_disk(weights[finish is Finish.swiglu])))
-    normed = twins.rms_norm(x, norm, EPSILON)
+    balance = balance_of(on_disk(weights[finish is Finish.swiglu]), storage)
+    normed = twins.as_multiplied(twins.rms_norm(x, norm, EPSILON), storage, balance)
     first, second = (
         functional.linear(normed, twins.as_stored(weight, storage, balance), bias)
         for weight, bias in zip(weights, biases, strict=True)
@@ -110,7 +114,7 @@ def test_no_integer_sum_overflows(kernels, on_disk, storage):
     """A sum is largest when a row of inputs is a row of weights. The sizes span an octave."""
     sizes = torch.linspace(1, 2, 200)[:, None]
     flat, spiked, all_but_one = torch.ones(576), torch.eye(576)[0], (torch.arange(576) % 32).sign()
-    for shape in (flat, spiked, all_but_one):
+    for shape in (flat, -flat, spiked, spiked + spiked.roll(1), all_but_one):
         weight, x = sizes * shape, torch.stack([shape, -1e6 * shape, 1e-6 * shape, 0 * shape])
         actual = product(kernels, storage, on_disk(weight), x)
         np.testing.assert_allclose(actual, x @ weight.T, rtol=0.01)
@@ -131,7 +135,8 @@ def test_embed(kernels, on_disk, storage):
     out = program.buffer(100)
     program.embed(packer.table(Projection(on_disk(table))), 77, out)
     program.run(batch_of(tokens))
-    expected = twins.as_stored(table, Storage.int8 if storage is Storage.int4 else storage)
+    kept = Storage.int8 if storage is Storage.int4 else storage
+    expected = twins.as_stored(table, kept, balance_of(on_disk(table), kept))
     # As integers, the smallest bfloat16 weights are rounded.
     np.testing.assert_allclose(
         out[:4], expected[tokens], 1e-6, 3e-4 * (storage is Storage.bfloat16)

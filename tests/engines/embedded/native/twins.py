@@ -3,20 +3,49 @@
 import torch
 from torch.nn import functional
 
-from headrace_engines.embedded.native.abi import INT4_GROUP, INT8_GROUP, Storage
+from headrace_engines.embedded.native.abi import Storage
+
+GROUP = 32
+QUANTISED = (Storage.int8, Storage.int4)
 
 
-def as_stored(values, storage, balance=1):
+def as_stored(weights, storage, balance):
     """What is left of a matrix once it has been stored."""
-    width = values.shape[1]
+    if storage not in QUANTISED:
+        return weights.bfloat16().float() if storage is Storage.bfloat16 else weights
+    groups = _groups(weights / balance)
     if storage is Storage.int8:
-        groups = functional.pad(values, (0, -width % INT8_GROUP)).unflatten(1, (-1, INT8_GROUP))
-        scale = groups.abs().amax(-1, keepdim=True) / 127
-        return ((groups * (1 / scale)).round() * scale).flatten(1)[:, :width]
-    if storage is Storage.int4:
-        groups = functional.pad(values / balance, (0, -width % INT4_GROUP))
-        return _on_16_levels(groups.unflatten(1, (-1, INT4_GROUP))).flatten(1)[:, :width] * balance
-    return values.bfloat16().float() if storage is Storage.bfloat16 else values
+        scale = torch.maximum(_longer_half(groups) / 205, _peak(groups) / 127)
+        scale = (scale.view(torch.int32) + 0xFFFF & -0x10000).view(torch.float32)
+        groups = (groups * (1 / scale)).round() * scale
+    else:
+        groups = _on_16_levels(groups)
+    return groups.flatten(1)[:, : len(balance)] * balance
+
+
+def as_multiplied(x, storage, balance):
+    """What a quantised matrix sees of its inputs."""
+    if storage not in QUANTISED:
+        return x
+    groups = _groups(x * balance)
+    scale = _peak(groups) / 127
+    if storage is Storage.int8:
+        pairs = groups[..., ::2] + groups[..., 1::2]
+        scale = scale.maximum(_peak(pairs) / 127).maximum(_longer_half(groups) / 156)
+    return ((groups / scale).round() * scale).flatten(1)[:, : len(balance)] / balance
+
+
+def _groups(rows):
+    return functional.pad(rows, (0, -rows.shape[1] % GROUP)).unflatten(1, (-1, GROUP))
+
+
+def _peak(groups):
+    return groups.abs().amax(-1, keepdim=True)
+
+
+def _longer_half(groups):
+    """Of the even pairs as one vector, and the odd pairs as another."""
+    return _peak(groups.unflatten(-1, (-1, 2, 2)).square().sum((-3, -1)).sqrt())
 
 
 def _on_16_levels(groups):
@@ -31,9 +60,9 @@ def _on_16_levels(groups):
     scale, weights = (top - offset) / 15, total(groups)
     for _ in range(3):
         q = levels(scale, offset)
-        covariance = INT4_GROUP * total(q * groups) - total(q) * weights
-        scale = covariance / (INT4_GROUP * total(q * q) - total(q) ** 2)
-        offset = (weights - scale * total(q)) / INT4_GROUP
+        covariance = GROUP * total(q * groups) - total(q) * weights
+        scale = covariance / (GROUP * total(q * q) - total(q) ** 2)
+        offset = (weights - scale * total(q)) / GROUP
     scale, offset = scale.bfloat16().float(), offset.bfloat16().float()
     return offset + scale * levels(scale, offset)
 

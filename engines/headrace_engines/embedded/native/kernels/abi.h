@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 // Raise it with any change to this file: in a checkout, the libraries can be older than the Python.
-constexpr int ABI_VERSION = 4;
+constexpr int ABI_VERSION = 5;
 constexpr int PADDING = 64;
 constexpr int BLOCK_SIZE = 16;
 constexpr int ROW_HEADER = 16;
@@ -25,7 +25,7 @@ struct Matrix {
   char* data;
   Storage storage;
   int32_t depth, columns;
-  const float* balance;  // int4 only, for each input: its weights are divided by this, and it is multiplied
+  const float* balance;  // if quantised: each input is multiplied by this, and its weights were divided
 };
 
 // A few consecutive tokens of one sequence.

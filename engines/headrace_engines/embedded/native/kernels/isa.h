@@ -1,9 +1,9 @@
 // All that differs between instruction sets. The library is compiled once for each.
 //
 // A vector has LANES 32-bit words. `dot_int16` and `dot_bfloat16` multiply the two halves of each
-// word pairwise, and add both products to that word's sum. `dot_nibbles` does so for four bytes: those
-// of `a` are 0 to 15, and those of `b` are signed. It may keep a sum as two halves, so it is good for
-// eight calls, and `whole_sums` then gives the result.
+// word pairwise, and add both products to that word's sum. `dot_bytes` does so for four signed bytes,
+// but x86 takes those of `a` as unsigned, which adding BYTE_BIAS makes them. With SUMS_IN_HALVES, each
+// half of a word has a 16-bit sum of its own, which wraps around, until `whole_sums` adds the two.
 #pragma once
 #include <stdint.h>
 
@@ -27,6 +27,17 @@ constexpr int LANES = 8, REGISTERS = 16;
 constexpr int LANES = 4, REGISTERS = 32;
 #else
 constexpr int LANES = 4, REGISTERS = 16;
+#endif
+
+#if defined(ISA_AVX512) || defined(ISA_AVX2)
+constexpr int BYTE_BIAS = 128;
+#else
+constexpr int BYTE_BIAS = 0;
+#endif
+#if defined(ISA_DOT_PRODUCTS)
+constexpr bool SUMS_IN_HALVES = false;
+#else
+constexpr bool SUMS_IN_HALVES = true;
 #endif
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
@@ -68,7 +79,7 @@ INLINE Ints dot_int16(Words a, Words b, Ints sum) {
 INLINE Floats dot_bfloat16(Words a, Words b, Floats sum) {
   return as<Floats>(_mm512_dpbf16_ps(as<__m512>(sum), as<__m512bh>(a), as<__m512bh>(b)));
 }
-INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+INLINE Ints dot_bytes(Words a, Words b, Ints sum) {
   return as<Ints>(_mm512_dpbusd_epi32(as<__m512i>(sum), as<__m512i>(a), as<__m512i>(b)));
 }
 INLINE Ints whole_sums(Ints sums) { return sums; }
@@ -76,7 +87,7 @@ INLINE Ints whole_sums(Ints sums) { return sums; }
 INLINE Ints dot_int16(Words a, Words b, Ints sum) {
   return sum + as<Ints>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
 }
-INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+INLINE Ints dot_bytes(Words a, Words b, Ints sum) {
   return as<Ints>(as<Shorts>(sum) + as<Shorts>(_mm512_maddubs_epi16(as<__m512i>(a), as<__m512i>(b))));
 }
 INLINE Ints whole_sums(Ints sums) { return as<Ints>(_mm512_madd_epi16(as<__m512i>(sums), _mm512_set1_epi16(1))); }
@@ -93,7 +104,7 @@ INLINE Ints dot_int16(Words a, Words b, Ints sum) {
   __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))));
   return sum;
 }
-INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+INLINE Ints dot_bytes(Words a, Words b, Ints sum) {
   __asm__("vpaddw %1, %0, %0" : "+x"(sum) : "x"(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b))));
   return sum;
 }
@@ -113,7 +124,7 @@ INLINE Ints dot_int16(Words a, Words b, Ints sum) {
   total = vmlal_s16(total, as<int16x4_t>(vshrn_n_u32(x, 16)), as<int16x4_t>(vshrn_n_u32(y, 16)));
   return as<Ints>(total);
 }
-INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
+INLINE Ints dot_bytes(Words a, Words b, Ints sum) {
   uint16x8_t x = as<uint16x8_t>(a), y = as<uint16x8_t>(b);
   int16x8_t total = as<int16x8_t>(sum);
   total = vmlal_s8(total, as<int8x8_t>(vmovn_u16(x)), as<int8x8_t>(vmovn_u16(y)));
@@ -134,8 +145,8 @@ INLINE Ints dot_int16(Words a, Words b, Ints sum) {
   Ints low = (as<Ints>(a << 16) >> 16) * (as<Ints>(b << 16) >> 16);
   return sum + low + (as<Ints>(a) >> 16) * (as<Ints>(b) >> 16);
 }
-INLINE Ints dot_nibbles(Words a, Words b, Ints sum) {
-  Shorts low = (as<Shorts>(a) & 15) * (as<Shorts>(b << 8) >> 8);
+INLINE Ints dot_bytes(Words a, Words b, Ints sum) {
+  Shorts low = (as<Shorts>(a << 8) >> 8) * (as<Shorts>(b << 8) >> 8);
   return as<Ints>(as<Shorts>(sum) + low + (as<Shorts>(a) >> 8) * (as<Shorts>(b) >> 8));
 }
 INLINE Ints whole_sums(Ints sums) { return (as<Ints>(as<Words>(sums) << 16) >> 16) + (sums >> 16); }

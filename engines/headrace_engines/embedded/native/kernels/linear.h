@@ -11,7 +11,7 @@ constexpr int ROW_BLOCK_BYTES = 256 << 10;
 constexpr int ROWS_TO_PREPARE = 4;
 // With so few rows, one tile reads a strip once at memory's pace, and a short lead is fastest.
 constexpr int STREAMING_ROWS = 2;
-constexpr int streaming_lead_bytes(int bits) { return bits < 16 ? 1024 : 512; }
+constexpr int streaming_lead_bytes(int bits) { return bits >= 16 ? 512 : bits == 8 ? 768 : 1024; }
 static_assert(tile_vectors(STREAMING_ROWS) * LANES == STRIP);
 
 template <class F>
@@ -35,7 +35,7 @@ static void prepare_row(const Linear& op, const Inputs<F>& inputs, int row) {
   F::prepare(inputs[row], inputs.scales(row, depth), depth, [=](int i) {
     Floats x = load<Floats>(in + i);
     if (norm) x = x * factor * load<Floats>(norm + i);
-    return SAME<F, Int4Weights> ? x * load<Floats>(balance + i) : x;
+    return IS_BALANCED<F> ? x * load<Floats>(balance + i) : x;
   });
 }
 
@@ -101,7 +101,7 @@ struct Reader {
 template <class F, int R, int V>
 __attribute__((noinline)) static void linear_tile(const Linear& op, Inputs<F> inputs, int row, int column,
                                                   const char* ahead, int tiles) {
-  constexpr int STEP_BYTES = Panels<F>::STEP_BYTES, SCALES_BYTES = PANEL * sizeof(float);
+  constexpr int STEP_BYTES = Panels<F>::STEP_BYTES;
   // Each turn of the loop reads at least a line from each panel. Integer steps keep every port
   // busy, so they share the loop's own instructions between two.
   constexpr int STEPS = greater(divide_up(CACHE_LINE, STEP_BYTES), IS_INTEGER<F> ? 2 : 1);
@@ -128,19 +128,23 @@ __attribute__((noinline)) static void linear_tile(const Linear& op, Inputs<F> in
     const float* row_scales = inputs.scales(row, depth);
     const int64_t scales_stride = inputs.stride * sizeof *x / sizeof(float);
     for (int run = 0; run * F::RUN < depth; run++) {
-      Ints sums[R][V] = {};
+      Ints sums[R][V];
+      UNROLL for (int r = 0; r < R; r++)
+        UNROLL for (int v = 0; v < V; v++) sums[r][v] = F::start(row_scales + r * scales_stride, run);
       accumulate(sums, F::RUN > PADDING ? lesser(F::RUN, depth - run * F::RUN) : F::RUN);
       UNROLL for (int v = 0; v < V; v++)
         UNROLL for (int r = 0; r < R; r++)
-          totals[r][v] = F::fold(totals[r][v], sums[r][v], weights.vector(v, sizeof(Floats)), row_scales + r * scales_stride, run);
-      if constexpr (F::GROUP_SCALES) weights.template prefetch_for<SCALES_BYTES>(), weights.at += SCALES_BYTES;
+          totals[r][v] = F::fold(totals[r][v], sums[r][v], weights.vector(v, 0), v % 2, row_scales + r * scales_stride, run);
+      weights.template prefetch_for<PANEL * F::GROUP_SCALE_BYTES>();
+      weights.at += PANEL * F::GROUP_SCALE_BYTES;
     }
-    if constexpr (F::COLUMN_SCALES) weights.template prefetch_for<SCALES_BYTES>();
-    UNROLL for (int v = 0; v < V; v++)
-      UNROLL for (int r = 0; r < R; r++)
-        totals[r][v] = F::finish(totals[r][v], weights.vector(v, sizeof(Floats)), row_scales + r * scales_stride);
   } else {
     accumulate(totals, depth);
+  }
+  if constexpr (F::COLUMN_SCALE_BYTES > 0) {
+    weights.template prefetch_for<PANEL * F::COLUMN_SCALE_BYTES>();
+    UNROLL for (int v = 0; v < V; v++)
+      UNROLL for (int r = 0; r < R; r++) totals[r][v] *= load<Floats>(weights.vector(v, sizeof(Floats)));
   }
   finish_tile(op, row, column, totals);
 }

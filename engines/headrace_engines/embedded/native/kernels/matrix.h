@@ -4,7 +4,7 @@
 //
 //   [depth / GROUP] { [GROUP / DEPTH] [PANEL] [DEPTH] elements; [PANEL] group scales } [PANEL] column scales
 //
-// A scale is one word. weight_formats.h says which a format has, and what they mean.
+// weight_formats.h says which scales a format has, and what they mean.
 #pragma once
 #include "abi.h"
 #include "pool.h"
@@ -14,10 +14,13 @@ constexpr int PANEL = 2 * LANES;
 static_assert(PADDING % (2 * PANEL) == 0);
 
 template <class F>
+constexpr bool IS_BALANCED = F::BITS <= 8;
+
+template <class F>
 struct Panels {
   static constexpr int STEP_BYTES = PANEL * F::DEPTH * F::BITS / 8;
   static constexpr int ELEMENT_BYTES = F::GROUP / F::DEPTH * STEP_BYTES;
-  static constexpr int GROUP_BYTES = ELEMENT_BYTES + F::GROUP_SCALES * PANEL * sizeof(float);
+  static constexpr int GROUP_BYTES = ELEMENT_BYTES + PANEL * F::GROUP_SCALE_BYTES;
 
   char* data;
   int64_t groups_bytes, panel_bytes;
@@ -25,7 +28,7 @@ struct Panels {
   explicit Panels(const Matrix& matrix)
       : data(matrix.data),
         groups_bytes(int64_t{matrix.depth} / F::GROUP * GROUP_BYTES),
-        panel_bytes(groups_bytes + F::COLUMN_SCALES * PANEL * sizeof(float)) {}
+        panel_bytes(groups_bytes + PANEL * F::COLUMN_SCALE_BYTES) {}
 
   char* panel(int column) const { return data + column / PANEL * panel_bytes; }
   char* group(int column, int k) const { return panel(column) + int64_t{k} / F::GROUP * GROUP_BYTES; }
@@ -33,7 +36,11 @@ struct Panels {
   char* step(int column, int k) const {
     return group(column, k) + k % F::GROUP / F::DEPTH * STEP_BYTES + column % PANEL * (STEP_BYTES / PANEL);
   }
-  float& group_scale(int column, int k) const { return ((float*)(group(column, k) + ELEMENT_BYTES))[column % PANEL]; }
+  // Scales of two bytes share a word with the same lane of the panel's other vector.
+  char* group_scale(int column, int k) const {
+    int place = F::GROUP_SCALE_BYTES == 2 ? column % LANES * 2 + column % PANEL / LANES : column % PANEL;
+    return group(column, k) + ELEMENT_BYTES + place * F::GROUP_SCALE_BYTES;
+  }
   float& column_scale(int column) const { return ((float*)(panel(column) + groups_bytes))[column % PANEL]; }
 };
 
@@ -63,9 +70,9 @@ struct Source {
 };
 
 template <class F>
-static void write_column(const Panels<F>& panels, int column, const Source& source, int row) {
+static void write_column(const Panels<F>& panels, const float* balance, int column, const Source& source, int row) {
   float inverse = 1;
-  if constexpr (F::COLUMN_SCALES) {
+  if constexpr (F::COLUMN_SCALE_BYTES > 0) {
     float most = 0, run[F::RUN];
     for (int k = 0; k < source.width; k += F::RUN) {
       source.read(run, row, k);
@@ -76,7 +83,12 @@ static void write_column(const Panels<F>& panels, int column, const Source& sour
   for (int k = 0; k < source.width; k += F::GROUP) {
     float values[F::GROUP];
     source.read(values, row, k);
-    if constexpr (F::GROUP_SCALES) inverse = 1 / (panels.group_scale(column, k) = F::group_scale(values));
+    if constexpr (IS_BALANCED<F>) {
+      for (int i = 0; i < F::GROUP; i++) values[i] /= balance[k + i];
+      uint16_t scale = F::group_scale(values);
+      store(panels.group_scale(column, k), scale);
+      inverse = 1 / Bfloat16::decode(scale);
+    }
     typename F::Element elements[F::GROUP];
     for (int i = 0; i < F::GROUP; i++) elements[i] = F::encode(values[i], inverse);
     char* out = panels.step(column, k);
@@ -91,7 +103,7 @@ static void pack(Pool& pool, const Matrix& matrix, const Source& source, const i
   Panels<F> panels(matrix);
   pool.each(divide_up(source.rows, PANEL), [&](int task, int) {
     for (int row = task * PANEL; row < lesser(source.rows, (task + 1) * PANEL); row++)
-      write_column(panels, columns[row], source, row);
+      write_column(panels, matrix.balance, columns[row], source, row);
   });
 }
 
@@ -113,7 +125,7 @@ void pack<Int4Weights>(Pool& pool, const Matrix& matrix, const Source& source, c
       Words elements[F::GROUP / F::DEPTH], scales = F::encode(values, elements);
       for (int lane = 0; lane < lanes; lane++) {
         int column = columns[first + lane];
-        store(&panels.group_scale(column, k), scales[lane]);
+        store(panels.group_scale(column, k), scales[lane]);
         for (int i = 0; i < F::GROUP; i += F::DEPTH) store(panels.step(column, k + i), elements[i / F::DEPTH][lane]);
       }
     }
@@ -127,9 +139,11 @@ static void embed(Pool& pool, const Embed& op, const Batch& batch) {
   pool.each(batch.token_count, [&](int row, int) {
     int column = batch.token_ids[row];
     for (int k = 0; k < op.table.depth; k += F::DEPTH) {
-      float scale = F::GROUP_SCALES ? panels.group_scale(column, k) : F::COLUMN_SCALES ? panels.column_scale(column) : 1;
+      float scale = F::COLUMN_SCALE_BYTES ? panels.column_scale(column) : 1;
+      if (F::GROUP_SCALE_BYTES) scale = Bfloat16::decode(load<uint16_t>(panels.group_scale(column, k)));
       const auto* elements = (const typename F::Element*)panels.step(column, k);
-      for (int i = 0; i < F::DEPTH; i++) op.out[row][k + i] = F::decode(elements[i]) * scale;
+      for (int i = 0; i < F::DEPTH; i++)
+        op.out[row][k + i] = F::decode(elements[i]) * scale * (IS_BALANCED<F> ? op.table.balance[k + i] : 1);
     }
   });
 }

@@ -92,23 +92,6 @@ struct Bfloat16 {
 #endif
 };
 
-// Inputs keep 16 bits: on AVX2 that is as fast as 8, and outliers do not drown their row.
-struct Int8 {
-  using Element = int8_t;
-  using Input = int16_t;
-  using Sum = Ints;
-  static constexpr int DEPTH = 2;
-
-  INLINE void store_inputs(Input* at, Floats values) { store_low_halves(at, as<Words>(values + ROUNDER)); }
-
-  template <int R, int V>
-  INLINE void step(Sum (&sums)[R][V], const Element* const (&at)[V], const Input* x, int64_t stride) {
-    outer_product(
-        sums, [&](int v) { return widen_int8(at[v]); },
-        [&](int r) { return spread(load<uint32_t>(x + r * stride)); }, dot_int16);
-  }
-};
-
 template <class A, class B>
 constexpr bool SAME = false;
 template <class A>
