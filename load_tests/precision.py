@@ -2,11 +2,13 @@
 
 The reference is transformers in fp32. It answers each question greedily. Then every width is fed
 the same tokens, and its distribution at each position of the answer is compared with the reference.
+With `--context N`, it is compared at the last positions of N tokens of Python's reference manual.
 """
 
-import sys
+import argparse
 from collections.abc import Callable
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import torch
 import transformers
@@ -33,23 +35,27 @@ QUESTIONS = [
     "How do I get better at chess?",
 ]
 ANSWER_TOKENS = 200
-CONTEXT = 512
+LAST_POSITIONS = 1000
+NARROW_CACHE = "bfloat16, int8 cache"
 QUANTIZATIONS: dict[str, Quantization] = {"int8": "int8", "int4": "int4"}
 
 Predict = Callable[[list[int], int], torch.Tensor]
 """The logits after each of the last so many tokens."""
 
 
-def headrace(folder: Path, width: str) -> Predict:
+def headrace(folder: Path, width: str, context: int) -> Predict:
     dtype = "float32" if width == "float32" else "bfloat16"
-    runner = NativeRunner(folder, dtype, QUANTIZATIONS.get(width), usable_cores())
-    blocks = list(range(CONTEXT // BLOCK_SIZE))
-    runner.load(len(blocks), CONTEXT, CONTEXT, lambda *_: None)
+    cache = "int8" if width == NARROW_CACHE else None
+    runner = NativeRunner(
+        folder, dtype, QUANTIZATIONS.get(width), usable_cores(), kv_cache_dtype=cache
+    )
+    blocks = list(range(context // BLOCK_SIZE + 1))
+    runner.load(len(blocks), context, context, lambda *_: None)
     return lambda tokens, last: torch.tensor(runner.forward([Chunk(0, tokens, 0, blocks, last)]))
 
 
 def from_transformers(model: transformers.PreTrainedModel) -> Predict:
-    return lambda tokens, last: model(torch.tensor([tokens])).logits[0, -last:].float()
+    return lambda tokens, last: model(torch.tensor([tokens]), logits_to_keep=last).logits[0].float()
 
 
 def answered_questions(
@@ -71,19 +77,27 @@ def answered_questions(
     return samples
 
 
+def long_text(folder: Path, context: int) -> list[tuple[list[int], int]]:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    text = topics["compound"] + topics["specialnames"]
+    tokens = tokenizer(text, truncation=True, max_length=context)["input_ids"]
+    return [(tokens, min(LAST_POSITIONS, len(tokens)))]
+
+
 @torch.inference_mode()
-def report(name: str) -> None:
+def report(name: str, context: int | None) -> None:
     files = ["*.json", "*.txt", "*.jinja", "model*.safetensors"]
     folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files))
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    samples = answered_questions(folder, model)
+    samples = long_text(folder, context) if context else answered_questions(folder, model)
+    longest = max(len(tokens) for tokens, _ in samples)
 
     def log_probabilities(predict: Predict) -> torch.Tensor:
         return torch.cat([predict(*sample).double().log_softmax(-1) for sample in samples])
 
     reference = log_probabilities(from_transformers(model))
-    for width in ("float32", "bfloat16", *QUANTIZATIONS):
-        ours = log_probabilities(headrace(folder, width))
+    for width in ("float32", "bfloat16", NARROW_CACHE, *QUANTIZATIONS):
+        ours = log_probabilities(headrace(folder, width, longest))
         agreement = (ours.argmax(-1) == reference.argmax(-1)).double().mean()
         divergence = (reference.exp() * (reference - ours)).sum(-1)
         print(
@@ -94,7 +108,11 @@ def report(name: str) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--context", type=int)
+    arguments = parser.parse_args()
     print("| model | width | positions | top-1 agreement | mean KL, nats | worst KL |")
     print("|---|---|---|---|---|---|")
-    for model_name in sys.argv[1:] or MODELS:
-        report(model_name)
+    for model_name in arguments.models:
+        report(model_name, arguments.context)
