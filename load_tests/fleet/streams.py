@@ -59,6 +59,7 @@ class StreamsRun:
             "tokens per CPU second": _against(tokens / self.server_cpu_s, TOKENS_PER_CPU_S_GOAL),
             "SSE events per CPU second": f"{self.events / self.server_cpu_s:,.0f}",
             "tokens in an event, mean": f"{tokens / self.events:.2f}",
+            "tokens/s offered, with all open": f"{self.load.streams / self.load.step_s:,.0f}",
             "tokens/s delivered": f"{tokens / self.wall_s:,.0f}",
             "SSE events/s delivered": f"{self.events / self.wall_s:,.0f}",
             "main process's CPU for a token, µs": f"{self.main_cpu_s / tokens * 1e6:.1f}",

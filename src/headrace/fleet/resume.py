@@ -37,7 +37,7 @@ def past_replay(stream: TokenStream, token_ids: list[int]) -> list[int] | None:
     """The tokens that are new, or None if the worker has strayed from those already sent."""
     again = token_ids[: stream.to_replay]
     start = len(stream.token_ids) - stream.to_replay
-    if again != stream.token_ids[start : start + len(again)]:
+    if again != stream.token_ids[start : start + len(again)].tolist():
         return None
     stream.to_replay -= len(again)
     return token_ids[len(again) :]

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -80,7 +81,8 @@ class TokenStream:
         self.reach = 0
         """The context that it may fill."""
         self.cached_tokens = 0
-        self.token_ids: list[int] = []
+        self.token_ids = array("I")
+        """A list would take ten times the memory."""
         self.logprobs: list[TokenLogprobs] = []
         """One for each of token_ids, if they were asked for."""
         self.prompt_logprobs: list[TokenLogprobs] = []
@@ -121,7 +123,7 @@ class TokenStream:
         return self._hashes[block_size]
 
     def push(self, token_ids: list[int]) -> None:
-        self.token_ids += token_ids
+        self.token_ids.fromlist(token_ids)
         self.tenant.served_tokens += len(token_ids)
         if self.losses and len(self.token_ids) >= self._harmless_at:
             self.losses = self.failed_trials = 0
@@ -166,7 +168,7 @@ class TokenStream:
 
     def read_now(self) -> tuple[list[int], FinishReason | None]:
         """All unread tokens. An error is raised after the last."""
-        token_ids, self._read = self.token_ids[self._read :], len(self.token_ids)
+        token_ids, self._read = self.token_ids[self._read :].tolist(), len(self.token_ids)
         ending = self.ending
         if ending is None or isinstance(ending, str):
             return token_ids, ending

@@ -74,7 +74,10 @@ def test_logprobs_that_are_generated_again_are_not_repeated():
     fleet.lose(stream.worker)
     fleet.start("worker-0", features=[pb.FEATURE_LOGPROBS])
     fleet.emit(stream, 5, 6, logprobs=[pb.TokenLogprobs(logprob=each) for each in (-1.5, -2)])
-    assert (stream.token_ids, [each.logprob for each in stream.logprobs]) == ([5, 6], [-1, -2])
+    assert (list(stream.token_ids), [each.logprob for each in stream.logprobs]) == (
+        [5, 6],
+        [-1, -2],
+    )
 
 
 def test_an_adapter_stays_with_its_worker_until_that_is_much_busier():

@@ -20,7 +20,7 @@ def test_an_engine_that_can_resume_is_given_the_answer_so_far():
     fleet, stream, submit = interrupted(SAMPLED)
     assert (submit.prompt_token_ids, submit.generated_token_ids) == ([1, 2], [10, 11, 12])
     fleet.emit(stream, 13)
-    assert (stream.token_ids, stream.prompt_tokens) == ([10, 11, 12, 13], 2)
+    assert (list(stream.token_ids), stream.prompt_tokens) == ([10, 11, 12, 13], 2)
 
 
 def test_elsewhere_a_greedy_answer_goes_on_as_a_longer_prompt():
@@ -37,7 +37,7 @@ def test_and_any_other_is_generated_again_with_nothing_repeated(sampling):
     fleet.emit(stream, 10)
     fleet.emit(stream, 11, 12, 13)
     fleet.emit(stream, 14)
-    assert (stream.token_ids, stream.ending) == ([10, 11, 12, 13, 14], None)
+    assert (list(stream.token_ids), stream.ending) == ([10, 11, 12, 13, 14], None)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_replay_that_strays_ends_the_stream_with_an_error(tokens, finish):
     link = stream.worker.link
     fleet.emit(stream, *tokens, finish_reason=finish)
     assert isinstance(stream.ending, UnavailableError)
-    assert (stream.token_ids, link.aborted) == ([10, 11, 12], [stream.id])
+    assert (list(stream.token_ids), link.aborted) == ([10, 11, 12], [stream.id])
 
 
 def test_a_sampled_stream_waits_for_its_own_engine_and_a_greedy_one_does_not():
