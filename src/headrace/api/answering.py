@@ -91,7 +91,7 @@ async def _relay(outlet: Outlet | None, choice: Choice, take: Take, delta: Delta
     while delta.finish_reason is None:
         if (events := take(delta)) and outlet:
             await outlet.write(events)
-        if outlet and isinstance(choice, LiveChoice):
+        if isinstance(choice, LiveChoice):
             delta = await Relay(choice, take, outlet).run()
         else:
             delta = await choice.read()

@@ -19,14 +19,17 @@ Take = Callable[[Delta], bytes]
 class Relay:
     __slots__ = ("_choice", "_for_task", "_on_news", "_outlet", "_take")
     _for_task: asyncio.Future[Delta]
+    _on_news: Callable[[], object]
 
-    def __init__(self, choice: LiveChoice, take: Take, outlet: Outlet) -> None:
+    def __init__(self, choice: LiveChoice, take: Take, outlet: Outlet | None) -> None:
+        """An answer that is sent whole has no outlet, and so no writes to be paced."""
         self._choice, self._take, self._outlet = choice, take, outlet
 
     async def run(self) -> Delta:
         """Until the last delta, or one that the outlet has no room for, which it gives untaken."""
-        self._for_task = asyncio.get_running_loop().create_future()
-        self._on_news = partial(PACER.ask, self._turn)
+        loop = asyncio.get_running_loop()
+        self._for_task = loop.create_future()
+        self._on_news = partial(PACER.ask if self._outlet else loop.call_soon, self._turn)
         try:
             self._choice.watch(self._on_news)
             return await self._for_task
@@ -37,10 +40,10 @@ class Relay:
         if self._for_task.cancelled():
             return
         try:
-            delta = self._choice.read_now()
-            if delta.finish_reason is None and self._outlet.has_room():
-                if events := self._take(delta):
-                    self._outlet.put(events)
+            delta, outlet = self._choice.read_now(), self._outlet
+            if delta.finish_reason is None and (outlet is None or outlet.has_room()):
+                if (events := self._take(delta)) and outlet:
+                    outlet.put(events)
                 self._choice.watch(self._on_news)
             else:
                 self._for_task.set_result(delta)

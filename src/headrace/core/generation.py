@@ -221,7 +221,7 @@ class LiveChoice(ABC):
     __slots__ = ()
 
     @abstractmethod
-    def watch(self, on_news: Callable[[], None]) -> None:
+    def watch(self, on_news: Callable[[], object]) -> None:
         """Calls it once, as soon as `read` would not wait. It must only take note."""
 
     @abstractmethod

@@ -110,7 +110,7 @@ class TokenStream:
         self._hashes: dict[int, list[bytes]] = {}
         self._harmless_at = 0
         self._read = 0
-        self._on_news: Callable[[], None] | None = None
+        self._on_news: Callable[[], object] | None = None
 
     @property
     def known_tokens(self) -> int:
@@ -151,7 +151,7 @@ class TokenStream:
         self.ending = ending
         self._wake()
 
-    def watch(self, on_news: Callable[[], None]) -> None:
+    def watch(self, on_news: Callable[[], object]) -> None:
         """Calls it once, as soon as there is an unread token or an ending."""
         if self._read == len(self.token_ids) and self.ending is None:
             self._on_news = on_news

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import uvloop
 
+from headrace.api.resumable import RESUMABLE
 from headrace.api.stream_processes import pool
 from tests.server.running_server import (
     ADMIN_FLAG,
@@ -105,6 +106,21 @@ def test_a_connection_serves_one_stream_after_another(shared):
         sockets.add(connection.sock.getsockname())
     connection.close()
     assert len(sockets) == 1
+
+
+def test_what_cannot_be_lent_is_answered_by_the_main_process(shared):
+    request = {"prompt": "Hello", "stream": True, "ignore_eos": True, **GREEDY}
+    body, before, old = json.dumps(request).encode(), writes(shared), shared.connect()
+    old.sendall(
+        b"POST /v1/completions HTTP/1.0\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
+    )
+    *events, _ = old.makefile("rb").read().partition(b"\r\n\r\n")[2].split(b"\n\n")
+    assert all(event.startswith(b"data: ") for event in events)
+    kept = shared.http.post("/v1/completions", json=request, headers={RESUMABLE: "true"})
+    assert all(event.startswith("id: ") for event in kept.text.split("\n\n")[:-1])
+    assert events[-1] == b"data: [DONE]"
+    assert kept.text.endswith("data: [DONE]\n\n")
+    assert writes(shared) == before
 
 
 def test_a_slow_reader_loses_nothing(shared):

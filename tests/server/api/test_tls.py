@@ -33,7 +33,8 @@ def pem(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def mutual(tmp_path_factory, pem):
-    flags = f"--ssl-certfile={pem}/server", f"--ssl-ca-certs={pem}/ca"
+    """Its stream process must be lent no socket, as it would write in clear."""
+    flags = f"--ssl-certfile={pem}/server", f"--ssl-ca-certs={pem}/ca", "--stream-processes=1"
     with scripted_server(tmp_path_factory.mktemp("mutual"), *flags) as server:
         yield server
 

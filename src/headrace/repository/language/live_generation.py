@@ -109,7 +109,7 @@ class _Choice(LiveChoice):
             await self._stream.wait_for_news()
         return self.read_now()
 
-    def watch(self, on_news: Callable[[], None]) -> None:
+    def watch(self, on_news: Callable[[], object]) -> None:
         if self._answer.has_more:
             on_news()
         else:
