@@ -85,8 +85,8 @@ class InferShortcut:
             is_decoupled = services.catalog.find(name, version).signature.decoupled
             if not (is_decoupled or grpc_messages.is_slow_to_read(len(data), message, raw)):
                 asked = grpc_messages.read(message, raw, services)
-                # A request that has an id, or another size than the last, is unlike the next.
-                if len(data) == self._size and not message.id:
+                # A client that mixes its requests would pay for one precedent after another.
+                if len(data) == self._size:
                     self._precedent = grpc_messages.as_precedent(data, asked)
                     self._model, self._version = name, version
                 self._size = len(data)
@@ -107,14 +107,14 @@ def _reply(
 ) -> None:
     try:
         response = response_in(outcome)
-        if precedent is None or (parts := precedent.answer_for(model, response, 2)) is None:
+        if precedent is None or (parts := precedent.answer_for(model, response)) is None:
             if inference.is_slow_to_classify(asked, response):
                 if not call.has_ended:
                     grpc_calls.run(call, _written(model, asked, response, response.parameters))
                 return
             parts = grpc_messages.write(model, asked, response, response.parameters)
             if precedent is not None:
-                precedent.note_answer(model, response, parts, 2)
+                precedent.note_answer(model, response, parts)
         call.reply(parts)
     except Exception as error:
         grpc_calls.fail(call, error)

@@ -1,6 +1,7 @@
 """gRPC's infer request and response, from and to the server's own."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -9,7 +10,7 @@ from headrace.api.exchange import INLINE_BYTES
 from headrace.api.services import Services
 from headrace.api.v2 import grpc_calls, inference, proto_pieces, raw_contents, tensors
 from headrace.api.v2.inference import Asked
-from headrace.api.v2.precedent import Precedent
+from headrace.api.v2.precedent import Precedent, can_be_one
 from headrace.api.v2.shared_memory import REGION
 from headrace.core.errors import InvalidRequestError, quoted
 from headrace.core.inference import Buffer, InferResponse, Parameters, Tensor
@@ -80,12 +81,14 @@ def read(message: ModelInferRequest, raw: Sequence[Buffer], services: Services) 
 
 
 def as_precedent(data: Buffer, asked: Asked) -> Precedent | None:
+    if not can_be_one(data, asked):
+        return None
     rest, raw = raw_contents.split_request(data)
-    gaps = [len(raw_contents.field_head(0, len(each))) for each in raw]
-    tail_bytes = sum(gaps) + sum(map(len, raw))
+    framing = partial(raw_contents.field_head, raw_contents.INPUT_TAG)
+    tail_bytes = sum(len(framing(len(each))) + len(each) for each in raw)
     is_raw_last = data[: len(data) - tail_bytes] == rest
     is_all_raw = len(raw) == len(asked.request.inputs)
-    return Precedent.of(data, asked, gaps) if is_raw_last and is_all_raw else None
+    return Precedent(data, asked, framing) if is_raw_last and is_all_raw else None
 
 
 def write(

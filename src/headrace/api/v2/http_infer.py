@@ -91,8 +91,7 @@ class InferShortcut:
             return
         services.key.count_request()
         asked = http_messages.read(body, json_length, services)
-        # A request that has an id is unlike the next.
-        if self._is_repeated and not asked.request.id:
+        if self._is_repeated:
             self._precedent = http_messages.as_precedent(body, json_length, asked)
         self._submit(request, asked.request, asked, None)
 
@@ -117,7 +116,7 @@ class InferShortcut:
         request.on_hang_up = None
         try:
             response = response_in(outcome)
-            if precedent is None or (parts := precedent.answer_for(model, response, 1)) is None:
+            if precedent is None or (parts := precedent.answer_for(model, response)) is None:
                 may_compress = b"accept-encoding" in request.headers
                 if may_compress or not http_messages.is_quick_to_write(asked, response):
                     self._resume(request, partial(_answer, model, asked, response))
@@ -125,7 +124,7 @@ class InferShortcut:
                 outputs = inference.outputs_as_wished(model, response, asked.wishes)
                 parts = http_messages.write(model, asked, response, outputs)
                 if precedent is not None:
-                    precedent.note_answer(model, response, parts, 1)
+                    precedent.note_answer(model, response, parts)
             lines = _BINARY_LINES % len(parts[0]) if len(parts) > 1 else _JSON_LINE
             if self._has_rates:
                 rates = self._services.key.rate_headers()

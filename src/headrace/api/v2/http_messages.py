@@ -9,7 +9,7 @@ from headrace.api.exchange import INLINE_BYTES
 from headrace.api.services import Services
 from headrace.api.v2 import http_bodies, inference, tensors
 from headrace.api.v2.inference import PLAIN, Asked, Wish
-from headrace.api.v2.precedent import Precedent
+from headrace.api.v2.precedent import Precedent, can_be_one
 from headrace.api.v2.shared_memory import REGION
 from headrace.core.caller import Caller
 from headrace.core.errors import InvalidRequestError, quoted
@@ -101,9 +101,8 @@ def read(body: bytes, at: int, services: Services) -> Asked:
 
 
 def as_precedent(body: bytes, json_length: int, asked: Asked) -> Precedent | None:
-    inputs = asked.request.inputs
-    is_all_binary = json_length + sum([len(each.data) for each in inputs]) == len(body)
-    return Precedent.of(body, asked, [0] * len(inputs)) if is_all_binary else None
+    is_all_binary = json_length + sum(len(each.data) for each in asked.request.inputs) == len(body)
+    return Precedent(body, asked, None) if is_all_binary and can_be_one(body, asked) else None
 
 
 def read_raw(body: bytes, signature: Signature, caller: Caller) -> Asked:

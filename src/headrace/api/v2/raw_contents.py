@@ -3,7 +3,7 @@
 from headrace.core.inference import Buffer
 
 _SIZED = 2
-_INPUT_TAG = 7 << 3 | _SIZED
+INPUT_TAG = 7 << 3 | _SIZED
 OUTPUT_TAG = 6 << 3 | _SIZED
 INFER_RESPONSE_TAG = 2 << 3 | _SIZED
 # A message with more is left to protobuf, which goes through them faster.
@@ -27,7 +27,7 @@ def split_request(data: Buffer) -> tuple[Buffer, list[Buffer]]:
             while view[at] & 0x80 and shift < 28:
                 size, shift, at = size | (view[at] & 0x7F) << shift, shift + 7, at + 1
             size, at = size | view[at] << shift, at + 1
-            if tag == _INPUT_TAG:
+            if tag == INPUT_TAG:
                 raw.append(view[at : at + size])
             else:
                 others.append(view[start : at + size])

@@ -1,19 +1,28 @@
 """A request that is like its connection's last gets what it would have got on a new connection."""
 
 import json
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
+from msgspec.structs import replace
 from tritonclient.utils import InferenceServerException
 
+from headrace.api.v2 import grpc_messages, http_messages
+from headrace.api.v2.inference import outputs_as_wished
+from headrace.core.caller import ANYONE
+from headrace.core.inference import InferResponse, Tensor
+from headrace_backends.contract.datatypes import ITEM_BYTES
 from tests.server.api.test_http import Responses
 from tests.server.api.v2.wire import grpc_request, inputs_of, tensor
 
 # More than it takes for a request, and then its answer, to be remembered.
 ALIKE = 6
+SERVICES = SimpleNamespace(memory=None, caller=ANYONE)
+SIZES = {"FP32": 4, "INT8": 200}
 
 
 @pytest.fixture(params=[tritonclient.http, tritonclient.grpc], ids=["http", "grpc"])
@@ -83,3 +92,58 @@ def test_a_field_after_the_tensors_is_read_every_time(v2):
             assert call(given + b"\x12\x011").endswith(bytes(4))
         with pytest.raises(grpc.RpcError, match="has no version '2'"):
             call(given + b"\x12\x012")
+
+
+def over_http():
+    inputs = [
+        tensor(datatype, [size // ITEM_BYTES[datatype]], parameters={"binary_data_size": size})
+        for datatype, size in SIZES.items()
+    ]
+    text = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
+
+    def read(message):
+        return http_messages.read(message, len(text), SERVICES)
+
+    def write(model, asked, response):
+        outputs = outputs_as_wished(model, response, asked.wishes)
+        return http_messages.write(model, asked, response, outputs)
+
+    message = text + bytes(sum(SIZES.values()))
+    return message, http_messages.as_precedent(message, len(text), read(message)), read, write
+
+
+def over_grpc():
+    def read(message):
+        return grpc_messages.read(*grpc_messages.parse_if_quick(message), SERVICES)
+
+    def write(model, asked, response):
+        return grpc_messages.write(model, asked, response, response.parameters)
+
+    inputs = [tensor(datatype, [size // ITEM_BYTES[datatype]]) for datatype, size in SIZES.items()]
+    message = grpc_request("any", *inputs, raw=map(bytes, SIZES.values())).SerializeToString()
+    return message, grpc_messages.as_precedent(message, read(message)), read, write
+
+
+@pytest.mark.parametrize("wire", [over_http, over_grpc])
+def test_a_change_of_any_byte_but_a_tensors_is_noticed(wire):
+    message, precedent, read, _ = wire()
+    changed = [message[:at] + b"\xff" + message[at + 1 :] for at in range(len(message))]
+    alike = [each for each in changed if precedent.request_in(each)]
+    assert len(alike) == sum(SIZES.values())
+    assert [*map(precedent.request_in, alike)] == [read(each).request for each in alike]
+
+
+@pytest.mark.parametrize("wire", [over_http, over_grpc])
+def test_an_answer_is_reused_only_for_its_like(wire):
+    _, precedent, _, write = wire()
+    model, first = SimpleNamespace(name="any", version=1), Tensor("A", "INT8", (1, 2), b"ab")
+    response = InferResponse([first, replace(first, name="B")])
+    precedent.note_answer(model, response, write(model, precedent.asked, response))
+
+    like = InferResponse([replace(first, data=b"cd"), replace(first, name="B", data=b"ef")])
+    assert precedent.answer_for(model, like) == write(model, precedent.asked, like)
+    assert precedent.answer_for(SimpleNamespace(name="any", version=2), like) is None
+    assert precedent.answer_for(model, replace(like, parameters={"a": 1})) is None
+    for change in ({"name": "C"}, {"datatype": "UINT8"}, {"shape": (2, 1)}, {"data": b"abc"}):
+        other = InferResponse([replace(first, **change), like.outputs[1]])
+        assert precedent.answer_for(model, other) is None
