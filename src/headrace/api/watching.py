@@ -27,6 +27,14 @@ def logged(cause: BaseException, request_id: str, span: Span | None) -> RequestE
     return cause
 
 
+def message_of(error: RequestError, request_id: str) -> str:
+    """For the client, in any format."""
+    message = str(error).encode(errors="replace").decode()
+    if isinstance(error, InternalError):
+        return f"{message} The server's log has the cause, under request id {request_id}."
+    return message
+
+
 def watch_exchange(tracer: Tracer, exchange: Exchange) -> None:
     """Whoever answers the exchange ends its span."""
     route = _MODEL_IN_PATH.sub("/v2/models/{model}/", exchange.scope["path"])

@@ -97,6 +97,7 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._parser is None:
             return
+        # A head that is the last one's, byte for byte, need not be parsed.
         if (last := self._last) is not None:
             head, size, shortcut, fields = last
             is_alike = len(data) == size and data.startswith(head) and not self._requests

@@ -7,6 +7,7 @@ import msgspec
 
 from headrace.api.exchange import Exchange
 from headrace.api.http.request import Headers
+from headrace.api.watching import message_of
 from headrace.core import errors
 
 _RETRY_AFTER = (b"retry-after", b"1")
@@ -57,9 +58,7 @@ class ErrorBody(msgspec.Struct):
 
 def describe(error: errors.RequestError, request_id: str) -> tuple[int, Headers, ErrorDetail]:
     kind = next(_KINDS[family] for family in type(error).__mro__ if family in _KINDS)
-    message = str(error)
-    if isinstance(error, errors.InternalError):
-        message += f" The server's log has the cause, under request id {request_id}."
+    message = message_of(error, request_id)
     headers = list(kind.headers)
     if isinstance(error, errors.WrongMethodError):
         headers.append((b"allow", error.allowed.encode()))

@@ -4,6 +4,7 @@ import msgspec
 
 from headrace.api.exchange import Exchange
 from headrace.api.grpc.call import Status
+from headrace.api.watching import message_of
 from headrace.core import errors
 
 _STATUSES: dict[type, tuple[int, Status]] = {
@@ -29,13 +30,6 @@ _STATUSES: dict[type, tuple[int, Status]] = {
 
 def statuses_of(error: errors.RequestError) -> tuple[int, Status]:
     return next(_STATUSES[family] for family in type(error).__mro__ if family in _STATUSES)
-
-
-def message_of(error: errors.RequestError, request_id: str) -> str:
-    message = str(error).encode(errors="replace").decode()
-    if isinstance(error, errors.InternalError):
-        return f"{message} The server's log has the cause, under request id {request_id}."
-    return message
 
 
 def error_body(error: errors.RequestError, request_id: str) -> bytes:

@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError, Message
 
 from headrace.api.exchange import new_request_id
 from headrace.api.grpc.call import GrpcCall
-from headrace.api.v2.errors import message_of, statuses_of
-from headrace.api.watching import end_message, logged
+from headrace.api.v2.errors import statuses_of
+from headrace.api.watching import end_message, logged, message_of
 from headrace.core.errors import InvalidRequestError, RequestError
 from headrace.core.inference import Buffer
 from headrace.core.spans import Span, kind_of
