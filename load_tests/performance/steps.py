@@ -81,8 +81,9 @@ def _speculation(choice: _Choice) -> Iterator[Step]:
 
 
 def _streams(choice: _Choice) -> Iterator[Step]:
-    quick = "--streams 20 --tokens 5 --step-ms 10"
-    yield choice.step(["streams/all"], "load_tests.fleet streams", quick)
+    command = "load_tests.fleet streams --stream-processes 0 1 2"
+    quick = "--streams 20 --tokens 5 --step-ms 10 --stream-processes 0 1"
+    yield choice.step(["streams/all"], command, quick)
 
 
 def _tensors(choice: _Choice) -> Iterator[Step]:
