@@ -26,7 +26,8 @@ from headrace_backends.contract.kinds import BACKENDS, PLUG_IN_GROUP
 from headrace_backends.plug_in import PlugInModel
 from headrace_engines.contract import engine_pb2
 from headrace_engines.contract.embedded_options import Options
-from tests.server.access.doors import http_routes, rpcs
+from headrace_engines.embedded.native.library import KERNELS_VARIABLE
+from tests.server.access.doors import cold_routes, http_routes, rpcs
 from tests.surface.metrics import metrics
 
 FILE = Path(__file__).with_name("public.txt")
@@ -37,7 +38,7 @@ def pinned():
 
 
 def current():
-    parts = _routes, _headers, _commands, _python, _names, _metrics, _files, _engine_proto
+    parts = _routes, _admin, _headers, _commands, _python, _names, _metrics, _files, _engine_proto
     return {line for part in parts for line in part()}
 
 
@@ -45,9 +46,32 @@ def _routes():
     for method, path in http_routes():
         # Only the console reads these.
         if not path.startswith("/ui/data/"):
-            yield f"http {re.sub(r'{[^}]*}', '*', path)} {method}"
+            yield f"http {_starred(path)} {method}"
     for path in rpcs():
         yield f"grpc {path}"
+
+
+def _starred(path):
+    return re.sub(r"{[^}]*}", "*", path)
+
+
+def _admin():
+    """The other routes' fields are OpenAI's, Anthropic's, Triton's or vLLM's."""
+    for route in cold_routes():
+        if not route.path.startswith("/admin/"):
+            continue
+        where = f"http {_starred(route.path_format)} {min(route.methods)}"
+        yield from (f"{where} ?{each.name}" for each in route.dependant.query_params)
+        if extra := route.openapi_extra:
+            schema = extra["requestBody"]["content"]["application/json"]["schema"]
+            yield from (f"{where} takes {key}" for key in schema["properties"])
+        if route.response_model:
+            kind, gives = type_info(route.response_model), "gives"
+            if kind.cls.__name__.endswith("List"):
+                (field,) = kind.fields
+                kind, gives = field.type.item_type, f"gives {field.name}, each a"
+            yield f"{where} {gives} {kind.cls.__name__}"
+            yield from _keys(f"answer {kind.cls.__name__}", kind)
 
 
 def _headers():
@@ -57,6 +81,7 @@ def _headers():
 
 def _commands():
     yield from _command("headrace", typer.main.get_command(app))
+    yield f"variable {KERNELS_VARIABLE}"
     for name in triton_flags.NAMES:
         if name not in triton_flags.REFUSED:
             yield f"command headrace serve --{name} (Triton's)"

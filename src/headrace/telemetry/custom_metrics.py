@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any
 
 from headrace.telemetry.metrics import Histogram
@@ -77,8 +76,7 @@ def _samples(family: _Family) -> Iterator[Sample]:
         if family.kind != "histogram":
             yield "", labels, series.value
             continue
-        bounds = [*map(str, histogram.bounds), "+Inf"]
-        for bound, count in zip(bounds, accumulate(histogram.counts), strict=True):
+        for bound, count in histogram.buckets():
             yield "_bucket", {**labels, "le": bound}, count
         yield "_sum", labels, histogram.sum
         yield "_count", labels, sum(histogram.counts)

@@ -1,7 +1,6 @@
 """The metrics' public names, and Prometheus's text format."""
 
 from collections.abc import Callable, Iterator, Mapping
-from itertools import accumulate
 from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -163,9 +162,7 @@ class Exposition(Collector):
             for histograms in _families(HistogramMetricFamily, name, meaning):
                 for model, metrics in self._models.items():
                     histogram = histogram_of(metrics)
-                    bounds = [*map(str, histogram.bounds), "+Inf"]
-                    buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
-                    histograms.add_metric([model], buckets, histogram.sum)
+                    histograms.add_metric([model], histogram.buckets(), histogram.sum)
                 yield histograms
         yield from self._only_under_vllm_names(loads)
 

@@ -7,6 +7,7 @@ look-ups of prometheus_client's own types. `exposition` turns them into those wh
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple, get_args
 
 Outcome = Literal["stop", "length", "cancelled", "invalid", "queue_full", "deadline", "error"]
@@ -26,6 +27,11 @@ class Histogram:
     def observe(self, value: float, times: int = 1) -> None:
         self.counts[bisect_left(self.bounds, value)] += times
         self.sum += value * times
+
+    def buckets(self) -> list[tuple[str, int]]:
+        """As Prometheus has them: each bound, with the count of all that is not above it."""
+        bounds = [*map(str, self.bounds), "+Inf"]
+        return list(zip(bounds, accumulate(self.counts), strict=True))
 
 
 @dataclass(slots=True)

@@ -20,14 +20,19 @@ def _services():
     return Services.of(Catalog(), Mock(), ApiSettings(shows_gpu_metrics=False), Mock())
 
 
+def cold_routes():
+    """Those that are FastAPI's."""
+    services = _services()
+    for router in http_port_routers(services, metrics_routes(services)):
+        yield from router.routes
+
+
 def http_routes():
     """By method and path."""
     rules = {("POST", path): route.rule for path, route in POST_ROUTES.items()}
     rules |= {(route.method, path): route.rule for route in ROUTES for path in route.spellings}
-    services = _services()
-    for router in http_port_routers(services, metrics_routes(services)):
-        for route in router.routes:
-            rules |= {(method, route.path_format): rule_of(route) for method in route.methods}
+    for route in cold_routes():
+        rules |= {(method, route.path_format): rule_of(route) for method in route.methods}
     return rules
 
 
