@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -55,10 +56,19 @@ def read_optional_json_object(path: Path) -> dict[str, Any]:
     return read_json_object(path) if path.exists() else {}
 
 
+def stray_character(character: str) -> str:
+    """Its name, unless it is ASCII. Text from a page has quotes and spaces that only look so."""
+    if character.isascii():
+        return ""
+    return unicodedata.name(character, f"character U+{ord(character):04X}").lower()
+
+
 def _cause(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].strip()
     if not before and not after:
         return "the file is empty"
+    if stray := stray_character(error.doc[error.pos : error.pos + 1]):
+        return f"{error.msg}: replace the {stray}"
     if after.startswith(("//", "/*", "#")):
         return "it cannot have comments"
     if before.endswith(",") and after.startswith(("}", "]")):

@@ -4,14 +4,15 @@ import bisect
 import contextlib
 import re
 import tomllib
-import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.inspect import CollectionType, LiteralType, StructType, Type, UnionType, type_info
 
 from headrace.core.errors import OperatorError
-from headrace.core.settings_file import read_text
+from headrace.core.settings_file import read_text, stray_character
 
 _T = TypeVar("_T")
 
@@ -27,6 +28,8 @@ def read_toml(path: Path, shape: type[_T]) -> _T:
         return msgspec.convert(parse_toml(path, text), shape)
     except msgspec.ValidationError as error:
         cause, keys = cause_and_keys(error)
+        if words := list(_words_for(type_info(shape), keys)):
+            cause += f": use {' or '.join(words)}"
         raise mistake(path, keys, cause, text) from None
 
 
@@ -38,7 +41,8 @@ def parse_toml(path: Path, text: str) -> dict[str, Any]:
         cause, _, place = str(error).partition(" (at ")
         if at := re.match(r"line (\d+), column (\d+)", place):
             line, column = int(at[1]), int(at[2])
-            cause += _stray_character(text.split("\n")[line - 1][column - 1 : column])
+            if stray := stray_character(text.split("\n")[line - 1][column - 1 : column]):
+                cause += f": replace the {stray}"
         else:  # It is the first statement that never ends.
             line = _first_line(text, None)
         raise OperatorError(f"{path}, line {line}: not valid TOML: {cause}") from None
@@ -64,12 +68,19 @@ def cause_and_keys(error: msgspec.ValidationError) -> tuple[str, tuple[Key, ...]
     return f"{name}: {cause}" if name else cause, keys
 
 
-def _stray_character(character: str) -> str:
-    """Text that was copied from a page may have quotes and spaces that only look like TOML's."""
-    if character.isascii():
-        return ""
-    name = unicodedata.name(character, f"U+{ord(character):04X}")
-    return f": replace the {name.lower()}"
+def _words_for(kind: Type, keys: tuple[Key, ...]) -> Iterator[str]:
+    """Those that the key may be set to, if it is a choice. msgspec's errors do not name them."""
+    if isinstance(kind, UnionType):
+        for each in kind.types:
+            yield from _words_for(each, keys)
+    elif isinstance(kind, LiteralType):
+        yield from (f'"{word}"' for word in kind.values)
+    elif keys and isinstance(kind, CollectionType):
+        yield from _words_for(kind.item_type, keys[1:])
+    elif keys and isinstance(kind, StructType):
+        for field in kind.fields:
+            if field.encode_name == keys[0]:
+                yield from _words_for(field.type, keys[1:])
 
 
 def _first_line(text: str, keys: tuple[Key, ...] | None) -> int:

@@ -21,6 +21,8 @@ LLM = 'backend: "embedded"', {"1/model.json": '{"model": "a/b"}'}
         (TENSOR, "background = true\ncalls = [\n'a',\n\n", 2, "not valid TOML"),
         (TENSOR, "[rollout]\npercent = 1\npercent = 2\n", 3, "not valid TOML"),
         (TENSOR, "[rollout]\nmode = \u201cshadow\u201d", 2, "replace the left double quotation"),
+        (TENSOR, "[rollout]\nmode = 'Shadow'", 2, 'use "canary" or "shadow"'),
+        (LLM, "[[extra_workers]]\nrole = 'both'", 2, 'use "prefill"'),
         (TENSOR, "# weight = 5\n[rollout]\n\nweight = 5\n", 4, "unknown field `weight`"),
         (TENSOR, "[rollout]\n[objective]\nerror_rate = 0.1", 2, "unknown field `objective`"),
         (TENSOR, "[objectives]\npercentile = 99\n[rollout]\npercent = 101", 4, "rollout.percent"),
