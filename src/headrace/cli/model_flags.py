@@ -45,7 +45,7 @@ class ModelFlags:
     served_model_name: Annotated[
         str | None, flag("served-model-name", "The name that requests use.")
     ] = None
-    engine: Annotated[str | None, flag("engine", "embedded, vllm or tensorrt-llm.")] = None
+    engine: Annotated[str | None, flag("engine", "embedded, vllm or tensorrtllm.")] = None
     replicas: Annotated[
         int | None,
         flag("replicas", "Workers, each with its own GPUs or cores.", min=0, max=MAX_REPLICAS),
@@ -84,7 +84,7 @@ class ModelFlags:
         int | None, size_flag("max-model-len", "Tokens of prompt and answer together.")
     ] = None
     max_num_seqs: Annotated[
-        int | None, size_flag("max-num-seqs", "Requests in one forward pass.")
+        int | None, size_flag("max-num-seqs", "Requests that a worker holds at once.")
     ] = None
     max_num_batched_tokens: Annotated[
         int | None, size_flag("max-num-batched-tokens", "Tokens in one forward pass.")

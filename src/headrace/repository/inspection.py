@@ -13,9 +13,11 @@ from headrace.repository.layout import python_source
 from headrace.repository.layout.config_rules import faults_of_tensor_model
 from headrace.repository.layout.reading import Reading
 from headrace.repository.layout.tensors import TensorSource
+from headrace.repository.placement.needs import refuse_options
 from headrace.repository.placement.planner import Model, plan
 from headrace.repository.source import ModelSource
 from headrace.repository.tensor_instances import with_defaults
+from headrace.text.forms.registry import CALL_FORMS, REASONING_FORMS
 from headrace.workers.devices import gpu_count, this_machine_when_idle
 from headrace.workers.environments import find_interpreter
 from headrace_backends.contract.kinds import kind_of
@@ -49,12 +51,28 @@ def inspect(
     for source in reading.sources:
         if isinstance(source, TensorSource):
             _inspect_tensor_model(source, found, completes_configs)
-        elif isinstance(source, ModelSource) and not is_on_ray:
-            _inspect_language_model(source, found, interpreters, reading)
+        elif isinstance(source, ModelSource):
+            are_options_sound = _inspect_options(source, found, reading)
+            if are_options_sound and not is_on_ray:
+                _inspect_workers(source, found, interpreters, reading)
     return Findings(list(dict.fromkeys(found.faults)), list(dict.fromkeys(found.warnings)))
 
 
-def _inspect_language_model(
+def _inspect_options(source: ModelSource, found: Findings, reading: Reading) -> bool:
+    """Says whether workers can be placed by them."""
+    file = reading.options_files[source.version]
+    parsers = (CALL_FORMS, source.tool_call_parser), (REASONING_FORMS, source.reasoning_parser)
+    for forms, name in parsers:
+        if name is not None:
+            with found.noting(file):
+                forms.find(name, "")
+    with found.noting(file):
+        refuse_options(source.groups[0])
+        return True
+    return False
+
+
+def _inspect_workers(
     source: ModelSource, found: Findings, interpreters: Mapping[str, str], reading: Reading
 ) -> None:
     (outcome,) = plan(this_machine_when_idle(), [Model.of(source)])

@@ -35,12 +35,23 @@ FAULTY = {
         "line 6: no repository has its step 'nowhere'",
     ),
     "far": ("instance_group { kind: KIND_GPU gpus: 99 }" + TENSORS, ADDER, "line 1: .*KIND_CPU"),
+    "hasty": (
+        None,
+        {"1/model.json": '{"model": "a/b", "kv_cache_dtype": "fp8"}'},
+        "1/model.json: kv_cache_dtype must be one of auto, int8",
+    ),
     "incomplete": ('\ninput { name: "x" dims: [1] }', ADDER, "line 2: input 'x': give it a data_t"),
     "inflight": (
         'backend: "tensorrtllm"\nparameters { key: "gpt_model_path" value { string_value: "e" } }',
         {"1/.keep": ""},
         "line 1: .*inflight_batcher_llm .* model.json",
     ),
+    "parser": (
+        None,
+        {"1/model.json": '{"model": "a/b", "tool_call_parser": "Hermes"}'},
+        "1/model.json: there is no tool-call parser 'Hermes'; the names are .*hermes",
+    ),
+    "pasted": (None, {"1/model.json": '{"model":\xa0"a/b"}'}, "line 1: .*the no-break space"),
     "pointer": (None, {"1/model.onnx": "version https://git-lfs.github.com/spec/v1"}, "git lfs"),
     "intel": (None, {"1/model.xml": ""}, "'openvino' is not supported: export the model to ONNX"),
     "typo": (TENSORS, {"1/model.py": "\n\ndef f(:\n"}, "model.py, line 3: invalid syntax"),

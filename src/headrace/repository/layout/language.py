@@ -15,13 +15,19 @@ from headrace.repository.layout.serving_file import worker_groups
 from headrace.repository.source import ModelSource, describe_model
 
 
+def options_file(version: Path, engine: str) -> Path:
+    """A bare checkpoint does not have it."""
+    is_yaml = engine == "tensorrtllm" and (version / "model.yaml").exists()
+    return version / ("model.yaml" if is_yaml else "model.json")
+
+
 def read_language_version(file: ConfigFile, version: Path, engine: str) -> ModelSource:
-    folder = version.parent
+    folder, path = version.parent, options_file(version, engine)
     is_checkpoint = (version / "config.json").exists()
-    if engine == "tensorrtllm" and (path := version / "model.yaml").exists():
+    if path.suffix == ".yaml":
         options = read_yaml_mapping(path)
         options.pop("triton_config", None)
-    elif (path := version / "model.json").exists():
+    elif path.exists():
         options = read_json_object(path)
     elif is_checkpoint:
         options = {}

@@ -12,7 +12,7 @@ from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.core.toml_file import mistake
 from headrace.repository.layout import config_rules, request_rules
 from headrace.repository.layout.backend_choice import ENSEMBLE, backend_of
-from headrace.repository.layout.language import read_language_version
+from headrace.repository.layout.language import options_file, read_language_version
 from headrace.repository.layout.model_config import ConfigFile
 from headrace.repository.layout.serving_file import Serving, read_serving
 from headrace.repository.layout.tensors import (
@@ -45,6 +45,9 @@ class Reading:
 
     where: Callable[[str], str] = str
     """The place of a field of its configuration."""
+
+    options_files: dict[int, Path] = field(default_factory=dict)
+    """An LLM's model.json or model.yaml, by version."""
 
     serving: Serving = field(default_factory=Serving)
     offer: Offer | None = None
@@ -171,8 +174,9 @@ def _read_versions(folder: Path, file: ConfigFile, reading: Reading, choose: Cho
                 source: Source = read_ensemble_version(file, version)
             elif backend in ENGINES:
                 source = read_language_version(file, version, backend)
+                reading.options_files[int(version.name)] = path = options_file(version, backend)
                 for name in unread_options(source.groups[0]):
-                    reading.unused[f"{name} ({UNREAD[name]})"] = str(version / "model.json")
+                    reading.unused[f"{name} ({UNREAD[name]})"] = str(path)
             elif note(config_rules.faults_of_tensor_model(file.config, is_complete=False)):
                 continue
             else:

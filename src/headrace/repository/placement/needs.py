@@ -71,7 +71,7 @@ def language_needs(source: ModelSource, outline: Outline, machine: Machine) -> l
     needs = []
     for group in source.groups:
         refuse_bounds(group)
-        _refuse_options(group)
+        refuse_options(group)
         _refuse_ranks(group, outline)
         why_cpu = _why_on_cpu(group, outline, machine)
         footprint = footprint_of(group, outline, on_gpu=why_cpu is None)
@@ -115,7 +115,7 @@ def _at_most(group: WorkerGroup) -> tuple[Instances, ...]:
     return (Instances(group.max_replicas, gpus=tuple(named)),)
 
 
-def _refuse_options(group: WorkerGroup) -> None:
+def refuse_options(group: WorkerGroup) -> None:
     """The other engines judge their own."""
     if group.engine != EMBEDDED:
         return
