@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import tempfile
+import tomllib
 import typing
 from pathlib import Path
 from unittest.mock import Mock, patch
@@ -14,23 +15,35 @@ from msgspec.inspect import type_info
 import headrace
 from headrace.access import key_file
 from headrace.bench.report import Report
-from headrace.cli import triton_flags
+from headrace.cli import bench_plan, triton_flags
 from headrace.cli.entry import app
 from headrace.cli.flags import variable_of
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.repository.layout import language
 from headrace.repository.layout.serving_file import Serving
+from headrace.repository.placement import description
+from headrace.telemetry.metrics import Outcome
+from headrace.text.forms import registry
 from headrace.text.forms.registry import CALL_FORMS, REASONING_FORMS
-from headrace.workers.environments import ENGINES
+from headrace.workers.environments import ENGINES, engine_named
+from headrace_backends.contract.checkpoints import ALLOW_PICKLE
 from headrace_backends.contract.kinds import BACKENDS, PLUG_IN_GROUP
 from headrace_backends.plug_in import PlugInModel
-from headrace_engines.contract import engine_pb2
+from headrace_engines.contract import embedded_options, engine_pb2
 from headrace_engines.contract.embedded_options import Options
 from headrace_engines.embedded.native.library import KERNELS_VARIABLE
+from tests.manual import CHECKOUT
 from tests.server.access.doors import cold_routes, http_routes, rpcs
 from tests.surface.metrics import metrics
 
 FILE = Path(__file__).with_name("public.txt")
+
+# These names are in no table, so they are found in the server's files.
+_PATTERNS = {
+    "header": ("**/*.py", r"x-headrace-[\w-]+|x-request-id"),
+    "audit action": ("**/*.py", r'Rule\(Right\.\w+, "([\w.]+)"'),
+    "span attribute": ("**/*spans.py", r'(?<!getLogger\()"(headrace\.[\w.]+)"'),
+}
 
 
 def pinned():
@@ -38,7 +51,8 @@ def pinned():
 
 
 def current():
-    parts = _routes, _admin, _headers, _commands, _python, _names, _metrics, _files, _engine_proto
+    parts = _routes, _admin, _spelt_in_source, _commands, _python, _names, _metrics, _files
+    parts += _option_words, _engine_proto
     return {line for part in parts for line in part()}
 
 
@@ -74,14 +88,16 @@ def _admin():
             yield from _keys(f"answer {kind.cls.__name__}", kind)
 
 
-def _headers():
-    for path in Path(headrace.__file__).parent.rglob("*.py"):
-        yield from (f"header {name}" for name in re.findall(r"x-headrace-[\w-]+", path.read_text()))
+def _spelt_in_source():
+    for kind, (files, pattern) in _PATTERNS.items():
+        for path in Path(headrace.__file__).parent.glob(files):
+            yield from (f"{kind} {name}" for name in re.findall(pattern, path.read_text()))
 
 
 def _commands():
     yield from _command("headrace", typer.main.get_command(app))
     yield f"variable {KERNELS_VARIABLE}"
+    yield from (f"command headrace bench --sweep = {name}" for name in bench_plan._SWEPT)
     for name in triton_flags.NAMES:
         if name not in triton_flags.REFUSED:
             yield f"command headrace serve --{name} (Triton's)"
@@ -125,24 +141,44 @@ def _python():
 
 def _names():
     tables = {"backend": BACKENDS, "engine": ENGINES}
-    tables |= {forms.title: forms.built_in for forms in (CALL_FORMS, REASONING_FORMS)}
+    for forms in (CALL_FORMS, REASONING_FORMS):
+        tables[forms.title] = [*forms.built_in, registry._NONE]
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    tables["extra"] = project["optional-dependencies"]
     for kind, table in tables.items():
         yield from (f"name of {kind} {name}" for name in table)
+    yield f"name of engine tensorrt-llm = {engine_named('tensorrt-llm')}"
+    for name, kind in BACKENDS.items():
+        yield from (f"parameter of backend {name} {each}" for each in kind.parameters)
 
 
 def _metrics():
     for name, kind, labels in metrics():
         yield f"metric {name} {kind} {{{', '.join(labels)}}}"
+    for outcome in typing.get_args(Outcome):
+        yield f"metric headrace_requests_total outcome = {outcome}"
 
 
 def _files():
-    for key in _keys_that_the_server_takes():
+    for key in (*_keys_that_the_server_takes(), ALLOW_PICKLE):
         yield f"file model.json {key}"
-    for file, shape in ("model.json", Options), ("serving.toml", Serving):
+    shapes = {"model.json": Options, "serving.toml": Serving, "bench's report": Report}
+    shapes["plan's machine"] = description._Description
+    for file, shape in shapes.items():
         yield from (f"file {file} {key[1:]}" for key in _keys("", type_info(shape)))
-    yield from (f"file bench's report {key[1:]}" for key in _keys("", type_info(Report)))
     yield f"file keys.toml version = {key_file.VERSION}"
     yield from _keys("file keys.toml keys.NAME", type_info(key_file.KeyEntry))
+
+
+def _option_words():
+    """With those that stand for another, such as `half`, or for the default."""
+    tables = {
+        "device": embedded_options._DEVICES,
+        "dtype": embedded_options._DTYPES,
+        "kv_cache_dtype": embedded_options._KV_CACHE_DTYPES,
+    }
+    for key, words in tables.items():
+        yield from (f"file model.json {key} = {word}" for word in words)
 
 
 def _keys(path, kind):
