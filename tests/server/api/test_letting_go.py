@@ -84,15 +84,15 @@ def http_request():
     return f"POST /v2/models/model/infer HTTP/1.1\r\n{lines}\r\n\r\n{text}".encode() + bytes(SIZE)
 
 
-def grpc_request(method):
+def grpc_request(method, stream=1):
     """Its stream is left open."""
     request = ModelInferRequest(
         model_name="model", inputs=[TENSOR], raw_input_contents=[bytes(SIZE)]
     ).SerializeToString()
     data = struct.pack(">BI", 0, len(request)) + request
-    block = hpack.Encoder().encode([(":path", f"/inference.GRPCInferenceService/{method}")])
-    parts = [http2.frame(http2.DATA, 0, 1, each) for each in (data[:SIZE], data[SIZE:])]
-    return b"".join([http2.frame(http2.HEADERS, http2.END_HEADERS, 1, block), *parts])
+    block = http2.header_block((b":path", f"/inference.GRPCInferenceService/{method}".encode()))
+    parts = [http2.frame(http2.DATA, 0, stream, each) for each in (data[:SIZE], data[SIZE:])]
+    return b"".join([http2.frame(http2.HEADERS, http2.END_HEADERS, stream, block), *parts])
 
 
 async def next_frame(reader, kind, flag):
@@ -148,6 +148,19 @@ def test_a_cancelled_grpc_request_frees_its_tensors(method):
                 while len(asyncio.all_tasks()) > tasks:
                     await ping(reader, writer)
                 await ping(reader, writer)
+
+    asyncio.run(scenario())
+
+
+def test_an_idle_connection_keeps_no_tensor_of_the_requests_that_it_repeated():
+    async def scenario():
+        async with connected("grpc") as (model, reader, writer):
+            requests = [grpc_request("ModelInfer", stream) for stream in (1, 3, 5)]
+            with leaving_no_tensor():
+                for request in requests:
+                    writer.write(request)
+                    (await model.calls.get()).receiver(InferResponse(()), True)
+                    await next_frame(reader, http2.HEADERS, http2.END_STREAM)
 
     asyncio.run(scenario())
 

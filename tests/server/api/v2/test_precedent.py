@@ -1,6 +1,7 @@
 """A request that is like its connection's last gets what it would have got on a new connection."""
 
 import json
+import signal
 from types import SimpleNamespace
 
 import grpc
@@ -17,7 +18,8 @@ from headrace.core.caller import ANYONE
 from headrace.core.inference import InferResponse, Tensor
 from headrace_backends.contract.datatypes import ITEM_BYTES
 from tests.server.api.test_http import Responses
-from tests.server.api.v2.wire import grpc_request, inputs_of, tensor
+from tests.server.api.v2.wire import floats, grpc_request, inputs_of, tensor
+from tests.tensor_models import ECHO, echo_config, write_model
 
 # More than it takes for a request, and then its answer, to be remembered.
 ALIKE = 6
@@ -26,10 +28,21 @@ SIZES = {"FP32": 4, "INT8": 200}
 
 
 @pytest.fixture(params=[tritonclient.http, tritonclient.grpc], ids=["http", "grpc"])
-def infer(request, v2):
-    module = request.param
-    address = v2.url.removeprefix("http://") if module is tritonclient.http else v2.grpc_address
-    with module.InferenceServerClient(address) as client:
+def module(request):
+    return request.param
+
+
+def client_of(server, module):
+    """With a connection of its own."""
+    if module is tritonclient.http:
+        return module.InferenceServerClient(server.url.removeprefix("http://"))
+    alone = [("grpc.use_local_subchannel_pool", 1)]
+    return module.InferenceServerClient(server.grpc_address, channel_args=alone)
+
+
+@pytest.fixture
+def infer(module, v2):
+    with client_of(v2, module) as client:
 
         def infer(model, classes=0, **arrays):
             names = [name.replace("IN", "OUT") for name in arrays]
@@ -63,14 +76,81 @@ def test_classes_are_those_of_each_request(infer, size):
         assert infer("echo", classes=1, INPUT0=values) == [[b"1.000000:%d" % best]]
 
 
-def test_the_same_bytes_as_a_part_of_another_request_are_not_a_request(v2):
-    def message(data):
-        described = tensor("UINT8", [len(data)], parameters={"binary_data_size": len(data)})
-        text = json.dumps({"inputs": [described]}).encode()
-        lines = (len(text), len(text) + len(data))
-        head = b"inference-header-content-length: %d\r\ncontent-length: %d\r\n\r\n" % lines
-        return b"POST /v2/models/any/infer HTTP/1.1\r\n" + head + text + data
+def test_requests_alike_follow_their_model_as_it_changes(start_server, tmp_path, module):
+    write_model(tmp_path, "m", echo_config(), {"1/model.py": ECHO})
+    flags = "--model-control-mode=explicit", "--load-model=m"
+    server = start_server("--model-repository", tmp_path, *flags)
+    with client_of(server, module) as client:
 
+        def answers():
+            results = [client.infer("m", floats(module, n)) for n in range(ALIKE)]
+            if module is tritonclient.http:
+                versions = {each.get_response()["model_version"] for each in results}
+            else:
+                versions = {each.get_response().model_version for each in results}
+            return versions, [each.as_numpy("OUTPUT0")[0] for each in results]
+
+        def reload(config, files):
+            write_model(tmp_path, "m", config, files)
+            server.triton_http.load_model("m")
+
+        assert answers() == ({"1"}, [*range(ALIKE)])
+        reload(None, {"2/model.py": ECHO.replace("as_numpy()", "as_numpy() + 1")})
+        assert answers() == ({"2"}, [*range(1, ALIKE + 1)])
+        reload(echo_config(dims=[2]), {})
+        with pytest.raises(InferenceServerException, match="shape"):
+            answers()
+        reload(echo_config() + "model_transaction_policy { decoupled: true }", {})
+        with pytest.raises(InferenceServerException, match="is decoupled"):
+            answers()
+        server.triton_http.unload_model("m")
+        with pytest.raises(InferenceServerException, match="is not loaded"):
+            answers()
+
+
+def test_requests_alike_are_counted_and_traced_from_when_that_is_asked(
+    start_echo, tmp_path, module
+):
+    server = start_echo(f"--trace-config=triton,file={tmp_path / 'trace.json'}")
+    with client_of(server, module) as client:
+        for settings in ({"trace_level": ["OFF"]}, {"trace_level": ["TIMESTAMPS"]}):
+            server.triton_http.update_trace_settings(None, settings | {"trace_rate": "3"})
+            for _ in range(ALIKE):
+                client.infer("echo", floats(module, 1))
+    assert server.triton_http.is_server_live()
+    assert len({each["id"] for each in json.loads((tmp_path / "trace.json").read_text())}) == 2
+    (stats,) = server.triton_http.get_inference_statistics("echo")["model_stats"]
+    assert stats["inference_stats"]["success"]["count"] == 2 * ALIKE
+
+
+def message(data, model=b"any", datatype="UINT8"):
+    shape = [len(data) // ITEM_BYTES[datatype]]
+    described = tensor(datatype, shape, parameters={"binary_data_size": len(data)})
+    text = json.dumps({"inputs": [described]}).encode()
+    lines = (len(text), len(text) + len(data))
+    head = b"inference-header-content-length: %d\r\ncontent-length: %d\r\n\r\n" % lines
+    return b"POST /v2/models/%b/infer HTTP/1.1\r\n" % model + head + text + data
+
+
+def test_each_alike_has_its_own_id_and_a_stopping_server_finishes_the_last(start_echo, gate):
+    server, ids = start_echo(models=["gated"]), set()
+    with server.connect() as connection, server.connect() as idle:
+        responses = Responses(connection)
+        for number in range(1, ALIKE + 1):
+            connection.sendall(message(np.float32(number).tobytes(), b"gated", "FP32"))
+            held = gate.arrival()
+            if number == ALIKE:
+                server.process.send_signal(signal.SIGTERM)
+                assert idle.recv(1) == b""
+            held.release()
+            assert responses.value() == number
+            ids.add(responses.headers["x-request-id"])
+        assert responses.headers["connection"] == "close"
+    assert len(ids) == ALIKE
+    assert server.process.wait() == 0
+
+
+def test_the_same_bytes_as_a_part_of_another_request_are_not_a_request(v2):
     small = message(b"\1")
     with v2.connect() as connection:
         responses = Responses(connection)

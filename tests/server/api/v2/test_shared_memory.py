@@ -42,6 +42,19 @@ def infer(client, module, given=(16, 0), wanted=(16, 16), name="r"):
 
 
 @pytest.mark.parametrize("module", [tritonclient.http, tritonclient.grpc])
+def test_a_request_that_repeats_the_last_uses_its_region_as_it_is_now(v2, region, module):
+    client = v2.triton_http if module is tritonclient.http else v2.triton_grpc
+    with region.open("r+b", buffering=0) as file:
+        for number in range(6):
+            os.pwrite(file.fileno(), values := bytes([number]) * 16, 0)
+            infer(client, module)
+            assert region.read_bytes() == 2 * values
+    v2.http.post("/v2/systemsharedmemory/unregister").raise_for_status()
+    with pytest.raises(InferenceServerException, match="region"):
+        infer(client, module)
+
+
+@pytest.mark.parametrize("module", [tritonclient.http, tritonclient.grpc])
 def test_a_request_stays_inside_its_region(v2, region, module):
     client = v2.triton_http if module is tritonclient.http else v2.triton_grpc
     for places, words in (
