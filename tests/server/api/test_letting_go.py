@@ -22,6 +22,7 @@ from headrace.core.inference import InferResponse
 from headrace.core.protos.inference_pb2 import ModelInferRequest
 from headrace.core.signature import Signature
 from headrace.repository.catalog import Catalog
+from headrace.telemetry.tracing import Tracer
 
 SIZE = 1 << 20
 TENSOR = {"name": "INPUT0", "datatype": "UINT8", "shape": [SIZE]}
@@ -50,10 +51,12 @@ class Model:
 
 
 @contextlib.asynccontextmanager
-async def connected(wire):
+async def connected(wire, is_watched=False):
+    """A request that is watched takes no shortcut."""
     catalog = Catalog()
     catalog.entry("model").latest = model = Model()
-    services = Services.of(catalog, Mock(), ApiSettings(), Mock())
+    loading = Mock(tracer=Tracer(logs_requests=is_watched))
+    services = Services.of(catalog, Mock(), ApiSettings(), loading)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listeners = (listener, None) if wire == "http" else (None, listener)
         async with asyncio.timeout(10), front_ends(services, *listeners, None):
@@ -123,9 +126,10 @@ def test_a_grpc_request_may_end_with_an_empty_frame(method):
     asyncio.run(scenario())
 
 
-def test_a_failed_http_request_frees_its_tensors():
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_a_failed_http_request_frees_its_tensors(is_watched):
     async def scenario():
-        async with connected("http") as (model, reader, writer):
+        async with connected("http", is_watched) as (model, reader, writer):
             request = http_request()
             with leaving_no_tensor():
                 writer.write(request)
