@@ -7,12 +7,14 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import psutil
 import pytest
 import uvloop
 
 from headrace.api.resumable import RESUMABLE
 from headrace.api.stream_processes import pool
+from tests.server.api import strict
 from tests.server.running_server import (
     ADMIN_FLAG,
     ENDLESS,
@@ -96,6 +98,22 @@ def test_a_stream_is_the_whole_answer_on_a_connection_that_stays(shared, options
     assert chunks[-1].usage.completion_tokens == whole.usage.completion_tokens
 
 
+def test_messages_and_responses_are_the_same_from_a_stream_process(shared):
+    extra = {"extra_body": {"ignore_eos": True, "temperature": 0}, "model": NAME}
+    with strict.anthropic_client(shared) as client:
+        request, before = {"messages": HELLO, "max_tokens": 100, **extra}, writes(shared)
+        with client.messages.stream(**request) as stream:
+            assert stream.get_final_text() == client.messages.create(**request).content[0].text
+    assert writes(shared) > before
+
+    request, before = {"input": "Hello!", "max_output_tokens": 100, **extra}, writes(shared)
+    events = list(shared.openai.responses.create(**request, stream=True))
+    assert [each.sequence_number for each in events] == list(range(len(events)))
+    text = "".join(each.delta for each in events if each.type == "response.output_text.delta")
+    assert text == shared.openai.responses.create(**request).output_text
+    assert writes(shared) > before
+
+
 def test_a_connection_serves_one_stream_after_another(shared):
     connection = http.client.HTTPConnection(shared.url.removeprefix("http://"))
     body = json.dumps({"prompt": "Hello", "stream": True, "ignore_eos": True, **GREEDY})
@@ -159,22 +177,36 @@ def test_a_stream_outlasts_its_process_its_worker_and_sigterm(start_tiny):
     assert has_ended(second)
 
 
-def test_none_outlives_a_killed_server(start_server, tmp_path):
+def test_a_lent_stream_is_told_when_the_grace_time_is_over(start_tiny):
+    server = start_tiny("--stream-processes=1", "--exit-timeout-secs=1")
+    stream = server.stream_endlessly()
+    read_until_lent(server, stream)
+    [process] = borrowers(server)
+    server.process.terminate()
+    with pytest.raises(openai.APIError) as raised:
+        list(stream)
+    assert raised.value.code == "model_unavailable"
+    assert server.process.wait(30) == 0
+    assert has_ended(process)
+
+
+def test_none_has_the_servers_keys_or_outlives_its_kill(start_server, tmp_path):
     flags = "--model-control-mode=explicit", "--stream-processes=1"
-    server = start_server("--model-repository", tmp_path, *flags)
+    secrets = {
+        name: f"my-{name}" for name in ("HEADRACE_API_KEY", "HEADRACE_ADMIN_KEY", "HF_TOKEN")
+    }
+    server = start_server("--model-repository", tmp_path, *flags, env=secrets)
     [process] = eventually(lambda: stream_processes(server.process.pid))
+    assert "PATH" in process.environ()
+    assert not set(secrets.values()) & set(process.environ().values())
     server.process.kill()
     eventually(lambda: has_ended(process))
 
 
-def test_a_stalled_process_is_killed_and_cuts_only_the_streams_in_its_hands(monkeypatch):
+def test_a_stalled_process_is_shunned_then_killed_and_cuts_only_what_it_holds(monkeypatch):
     async def scenario():
-        processes, loop, clients, loans = (
-            pool.StreamProcesses(1),
-            asyncio.get_running_loop(),
-            [],
-            [],
-        )
+        processes, loop = pool.StreamProcesses(1), asyncio.get_running_loop()
+        clients, loans = [], []
         async with asyncio.timeout(60), processes.running():
             for _ in range(2):
                 ours, theirs = socket.socketpair()
@@ -185,10 +217,14 @@ def test_a_stalled_process_is_killed_and_cuts_only_the_streams_in_its_hands(monk
                 loans.append(loan)
             [process] = stream_processes(None)
             process.suspend()
-            monkeypatch.setattr(pool, "STALL_S", 1)
+            monkeypatch.setattr(pool, "STALL_S", 2)
             loans[0].write(b"in doubt")
             await asyncio.sleep(0)
             loans[1].write(b"not yet given")
+            while processes._borrowers[0].takes_loans:
+                await asyncio.sleep(0.01)
+            assert processes.lend(transport) is None
+            assert not has_ended(process)
             assert await clients[0][0].read() == b""
             assert await clients[1][0].read(100) == b"not yet given"
         assert has_ended(process)

@@ -97,6 +97,9 @@ async def _watch(borrower: Borrower, process: subprocess.Popen[bytes]) -> None:
             async with asyncio.timeout(1):
                 await borrower.is_lost.wait()
         stalled_s = stalled_s + 1 if awaited is not None and borrower.sent is awaited else 0
+        if stalled_s:
+            # Its streams end or are taken back, so it would soon be the choice for every new one.
+            borrower.takes_loans = False
         if stalled_s == STALL_S:
             log.error("a stream process has made no progress for %d s", STALL_S)
             process.kill()
