@@ -7,7 +7,6 @@ VERSION = 5
 PADDING = 64
 ROW_HEADER = 16
 MAX_HEAD_DIM = 256
-INT8_GROUP = 64
 
 
 def padded(width: int) -> int:
@@ -22,8 +21,7 @@ class Storage(IntEnum):
     int4 = 4
 
     def bytes_for(self, elements: int) -> int:
-        if self is Storage.int8:
-            return elements + elements // INT8_GROUP * 4
+        """In a checkpoint, which holds only floats."""
         return elements * (4 if self is Storage.float32 else 2)
 
 
