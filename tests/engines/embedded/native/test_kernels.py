@@ -117,7 +117,18 @@ def test_no_integer_sum_overflows(kernels, on_disk, storage):
     for shape in (flat, -flat, spiked, spiked + spiked.roll(1), all_but_one):
         weight, x = sizes * shape, torch.stack([shape, -1e6 * shape, 1e-6 * shape, 0 * shape])
         actual = product(kernels, storage, on_disk(weight), x)
-        np.testing.assert_allclose(actual, x @ weight.T, rtol=0.01)
+        # Two equal int8 inputs share 127 levels, so each may be rounded by 0.8%, and a weight too.
+        np.testing.assert_allclose(actual, x @ weight.T, rtol=0.02)
+
+
+@pytest.mark.parametrize("storage", STORAGES)
+def test_an_input_that_is_not_finite_spoils_its_own_row_and_no_other(kernels, on_disk, storage):
+    weight, x = on_disk(torch.randn(40, 300)), torch.randn(5, 300)
+    clean = product(kernels, storage, weight, x)
+    x[1, 0], x[2, 77], x[3, 299] = torch.nan, torch.inf, -torch.inf
+    spoiled = product(kernels, storage, weight, x)
+    assert not np.isfinite(spoiled[1:4]).any()
+    np.testing.assert_array_equal(spoiled[::4], clean[::4])
 
 
 def test_int4_keeps_the_small_weights_of_large_inputs(kernels, on_disk):
