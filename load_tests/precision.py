@@ -38,6 +38,8 @@ ANSWER_TOKENS = 200
 LAST_POSITIONS = 1000
 NARROW_CACHE = "bfloat16, int8 cache"
 QUANTIZATIONS: dict[str, Quantization] = {"int8": "int8", "int4": "int4"}
+WIDTHS = ("float32", "bfloat16", NARROW_CACHE, *QUANTIZATIONS)
+ROWS_AT_ONCE = 16
 
 Predict = Callable[[list[int], int], torch.Tensor]
 """The logits after each of the last so many tokens."""
@@ -84,6 +86,21 @@ def long_text(folder: Path, context: int) -> list[tuple[list[int], int]]:
     return [(tokens, min(LAST_POSITIONS, len(tokens)))]
 
 
+def compare(
+    predict: Predict, samples: list[tuple[list[int], int]], references: list[torch.Tensor]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """At each position, whether the likeliest token is the reference's, and the KL divergence."""
+    agreement, divergence = [], []
+    for sample, reference in zip(samples, references, strict=True):
+        # All rows at once would take gigabytes in fp64.
+        pieces = (logits.split(ROWS_AT_ONCE) for logits in (predict(*sample), reference))
+        for pair in zip(*pieces, strict=True):
+            ours, theirs = (logits.double().log_softmax(-1) for logits in pair)
+            agreement.append(ours.argmax(-1) == theirs.argmax(-1))
+            divergence.append((theirs.exp() * (theirs - ours)).sum(-1))
+    return torch.cat(agreement), torch.cat(divergence)
+
+
 @torch.inference_mode()
 def report(name: str, context: int | None) -> None:
     files = ["*.json", "*.txt", "*.jinja", "model*.safetensors"]
@@ -91,17 +108,11 @@ def report(name: str, context: int | None) -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     samples = long_text(folder, context) if context else answered_questions(folder, model)
     longest = max(len(tokens) for tokens, _ in samples)
-
-    def log_probabilities(predict: Predict) -> torch.Tensor:
-        return torch.cat([predict(*sample).double().log_softmax(-1) for sample in samples])
-
-    reference = log_probabilities(from_transformers(model))
-    for width in ("float32", "bfloat16", NARROW_CACHE, *QUANTIZATIONS):
-        ours = log_probabilities(headrace(folder, width, longest))
-        agreement = (ours.argmax(-1) == reference.argmax(-1)).double().mean()
-        divergence = (reference.exp() * (reference - ours)).sum(-1)
+    references = [from_transformers(model)(*sample) for sample in samples]
+    for width in WIDTHS:
+        agreement, divergence = compare(headrace(folder, width, longest), samples, references)
         print(
-            f"| {Path(name).name} | {width} | {len(ours)} | {agreement:.2%} "
+            f"| {Path(name).name} | {width} | {len(agreement)} | {agreement.double().mean():.2%} "
             f"| {divergence.mean():.1e} | {divergence.max():.1e} |",
             flush=True,
         )
