@@ -17,6 +17,7 @@ class Gate:
         self.tracer = services.tracer
         self._keys = keys = services.settings.keys
         self._services_for = functools.lru_cache(_REMEMBERED_CALLERS)(services.seen_by)
+        self._in_force = keys.in_force
         self._open = self._services_for(keys.keyless, None, None) if keys.is_open else None
 
     def admit(self, rule: Rule, header: Header) -> Services:
@@ -25,6 +26,10 @@ class Gate:
         # The hot path of a server with no keys.
         if self._open and (rule is RUN or rule is READ) and tenant is deadline is None:
             return self._open
+        if self._in_force is not self._keys.in_force:
+            # Each reading of the key file makes all keys anew, and the old would be kept here.
+            self._in_force = self._keys.in_force
+            self._services_for.cache_clear()
         key = self._keys.require(rule.right, authorization_of(header))
         services = self._services_for(key, tenant, deadline)
         if rule.is_counted:
