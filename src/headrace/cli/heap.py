@@ -18,7 +18,7 @@ def reuse_large_buffers() -> None:
 def collect_seldom() -> None:
     """A full collection walks every open stream, and all wait meanwhile. By default there would be
     a dozen while 10,000 arrive."""
-    # What start-up made is there for good.
+    # What start-up made is there to stay, until a version retires.
     gc.freeze()
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, 10 * old)

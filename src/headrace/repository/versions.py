@@ -168,4 +168,10 @@ class Versions:
         # One serves all the versions that leave together.
         if self._collection is not None:
             self._collection.cancel()
-        self._collection = asyncio.get_running_loop().call_later(_COLLECT_AFTER_S, gc.collect)
+        self._collection = asyncio.get_running_loop().call_later(_COLLECT_AFTER_S, _collect)
+
+
+def _collect() -> None:
+    # The server hides what its start made from the collector, and that includes its first versions.
+    gc.unfreeze()
+    gc.collect()
