@@ -66,6 +66,17 @@ def test_pages_that_have_long_been_unused_go_back_to_the_system(monkeypatch):
     os.close(memory)
 
 
+def test_pages_go_back_when_only_small_payloads_follow(monkeypatch):
+    monkeypatch.setattr("headrace_backends.contract.channel._KEPT_S", 0)
+    memory = create_memory()
+    sender, receiver = Channel(memory, is_server=True), Channel(memory, is_server=False)
+    for size in (8 << 20, 100):
+        assert read(receiver, sender.pack(b"m", [b"x" * size])) == [(b"m", b"x" * size)]
+        read(sender, receiver.pack(b"answer"))
+    assert os.fstat(memory).st_blocks == 0
+    os.close(memory)
+
+
 def test_bytes_that_are_no_frame_are_refused():
     with pytest.raises(ChannelError):
         read(both_ends()[0], b"a model wrote to the wrong descriptor")

@@ -100,6 +100,8 @@ class Channel:
             at = end
             if returned:
                 self._take_back(returned)
+            if self._touched_bytes and not self._lent:
+                self._shrink()
             if place != _INLINE:
                 yield data[start:middle], self._inbox[place : place + size]
                 self.owed += 1
@@ -137,8 +139,6 @@ class Channel:
         for _ in range(count):
             start, end = self._lent.popleft()
             self.lent_bytes -= end - start
-        if not self._lent:
-            self._shrink()
 
     def _shrink(self) -> None:
         kept = _KEPT_BYTES
