@@ -1,10 +1,13 @@
 """What the server holds: counts that must come back to where they began, and memory."""
 
 import asyncio
+import re
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import psutil
 
@@ -19,6 +22,7 @@ _GAUGES = {
     "tensor requests queued": "nv_inference_pending_request_count",
 }
 _PROCESSES = "child processes"
+_MEASURES = ("resident", "anonymous and shared")
 
 Census = dict[str, int]
 
@@ -41,31 +45,63 @@ def leaks(before: Census, after: Census) -> list[str]:
     ]
 
 
+class Size(NamedTuple):
+    """Of a process, in bytes."""
+
+    resident: float
+    anonymous: float
+    """With shared memory and what is swapped out: all that no file on a disk stands behind. The
+    system may take files' pages back at any time, so the resident size can fall as this grows."""
+
+
+def size_of(pid: int) -> Size:
+    status = Path(f"/proc/{pid}/status").read_text()
+    held = {name: int(kib) << 10 for name, kib in re.findall(r"(\w+):\s+(\d+) kB", status)}
+    return Size(held["VmRSS"], held["RssAnon"] + held["RssShmem"] + held["VmSwap"])
+
+
+class Growth(NamedTuple):
+    measure: str
+    process: str
+    warm_bytes: float
+    last_bytes: float
+    ratio: float
+    """By either measure, to the resident size after warm-up."""
+
+
 class Memory:
-    """Resident bytes. A figure is the median of a stretch, as requests come and go."""
+    """A figure is the median of a stretch, as requests come and go."""
 
     def __init__(self) -> None:
-        self.samples: dict[str, list[int]] = defaultdict(list)
+        self.samples: dict[str, list[Size]] = defaultdict(list)
 
     async def watch(self, processes: Mapping[str, psutil.Process], until_s: float) -> None:
         while time.monotonic() < until_s:
             for name, process in processes.items():
-                self.samples[name].append(process.memory_info().rss)
+                self.samples[name].append(size_of(process.pid))
             await asyncio.sleep(1)
 
-    def figures(self) -> dict[str, tuple[float, float]]:
-        return {name: _warm_and_last(each) for name, each in self.samples.items()}
+    def growths(self) -> Iterator[Growth]:
+        for name, samples in self.samples.items():
+            warm, last = _warm_and_last(samples)
+            for measure, before, after in zip(_MEASURES, warm, last, strict=True):
+                yield Growth(measure, name, before, after, (after - before) / warm.resident)
 
     def faults(self) -> list[str]:
         return [
-            f"the memory of {name} grew by {last / warm - 1:.1%}"
-            for name, (warm, last) in self.figures().items()
-            if last >= warm * (1 + MOST_GROWTH)
+            f"the {each.measure} memory of {each.process} grew by {each.ratio:.1%} "
+            "of its resident size"
+            for each in self.growths()
+            if each.ratio >= MOST_GROWTH
         ]
 
 
-def _warm_and_last(samples: Sequence[int]) -> tuple[float, float]:
+def _warm_and_last(samples: Sequence[Size]) -> tuple[Size, Size]:
     """Of thirty minutes, these are the third to the fifth, and the last three."""
     stretch = max(1, len(samples) // 10)
     warm_at = max(stretch, len(samples) // 6)
-    return median(samples[warm_at - stretch : warm_at]), median(samples[-stretch:])
+    return _median(samples[warm_at - stretch : warm_at]), _median(samples[-stretch:])
+
+
+def _median(samples: Sequence[Size]) -> Size:
+    return Size(*map(median, zip(*samples, strict=True)))

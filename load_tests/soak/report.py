@@ -20,8 +20,8 @@ def render(found: Findings) -> str:
     events = [[name, f"{count:,}"] for name, count in sorted(found.events.items())]
     held = [[name, str(count), str(found.after[name])] for name, count in found.before.items()]
     memory = [
-        [name, f"{warm / 2**20:.1f}", f"{last / 2**20:.1f}", f"{last / warm - 1:+.1%}"]
-        for name, (warm, last) in found.memory.figures().items()
+        [f"{name}, {measure}", f"{warm / 2**20:.1f}", f"{last / 2**20:.1f}", f"{ratio:+.1%}"]
+        for measure, name, warm, last, ratio in found.memory.growths()
     ]
     return "\n\n".join(
         [
@@ -29,6 +29,6 @@ def render(found: Findings) -> str:
             table(["requests to", "at least", "at most", "the server's count"], counts),
             table(["meanwhile", ""], events),
             table(["at rest", "before", "after"], held),
-            table(["resident MiB", "after warm-up", "at the end", "growth"], memory),
+            table(["MiB", "after warm-up", "at the end", "growth, of the resident size"], memory),
         ]
     )

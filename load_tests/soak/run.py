@@ -55,12 +55,16 @@ class Findings:
 async def soak(folder: Path, plan: Plan) -> Findings:
     found = Findings()
     async with soaked_server(folder) as server:
-        lasting = {"the server": server.process}
+        sender = server.stream_process
+        lasting = {"the server": server.process, "the stream process": sender}
         for model in (CHAT, DOUBLE, TALLY):
             lasting[f"a worker of {model}"] = psutil.Process((await server.pids(model))[0])
         await take_census(server, lasting)
         found.before = await take_census(server, lasting)
+        written = sender.io_counters().write_chars
         await _load(server, plan, found, lasting)
+        # Only its writes to clients count: it answers the server with `send`.
+        found.events["bytes sent on lent sockets"] = sender.io_counters().write_chars - written
         give_up_at = time.monotonic() + PATIENCE_S
         while not found.after or (
             leaks(found.before, found.after) and time.monotonic() < give_up_at
@@ -94,9 +98,7 @@ async def _load(
             for deed in [partial(traffic.crowd, server.key, Random(chance.random())), *harm.round]:
                 await asyncio.sleep(plan.harm_pause_s)
                 await deed()
-            sizes = ", ".join(f"{each[-1] / 2**20:.1f}" for each in found.memory.samples.values())
-            faults = found.ledger.faults.total()
-            say(f"{found.ledger.endings.total():,} requests, {faults} faults; MiB: {sizes}")
+            say(_progress(found))
 
     async with grpc.aio.insecure_channel(address, direct) as channel, asyncio.TaskGroup() as group:
         traffic = Traffic(server, found.ledger, channel)
@@ -111,6 +113,15 @@ async def _load(
                 visits.create_task(visit(Random(chance.getrandbits(64))))
         await traffic.http.close()
     found.events = harm.done
+
+
+def _progress(found: Findings) -> str:
+    latest = [samples[-1] for samples in found.memory.samples.values()]
+    sizes = [f"{each.resident / 2**20:.1f} ({each.anonymous / 2**20:.1f})" for each in latest]
+    return (
+        f"{found.ledger.endings.total():,} requests, {found.ledger.faults.total()} faults; "
+        f"MiB resident (anonymous and shared): {', '.join(sizes)}"
+    )
 
 
 async def _reconcile(server: Server, found: Findings) -> None:

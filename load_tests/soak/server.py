@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from headrace.access.key_file import add_key, digest_of
+from headrace.api import stream_processes
 from load_tests.chat.local import fetch
 from load_tests.chat.process import ServerProcess
 from load_tests.chat.results import BenchmarkError
@@ -39,6 +40,12 @@ class Server:
     @property
     def process(self) -> psutil.Process:
         return psutil.Process(self.spawned.pid)
+
+    @property
+    def stream_process(self) -> psutil.Process:
+        children = self.process.children()
+        (found,) = (each for each in children if stream_processes.__name__ in each.cmdline())
+        return found
 
     async def call(self, path: str, body: bytes = b"") -> Any:
         return json.loads((await fetch(self.port, path, body, self.key)).body or "null")
@@ -82,6 +89,7 @@ async def soaked_server(folder: Path) -> AsyncIterator[Server]:
         *("-P", Path(__file__).with_name("probed_server.py"), folder, "serve"),
         *("--model-repository", folder / "models", "--key-file", folder / "keys.toml"),
         *("--model-control-mode=explicit", "--load-model=*", "--audit-log", folder / "audit.jsonl"),
+        "--stream-processes=1",
     ]
     async with serving(arguments) as spawned:
         yield Server(folder, spawned, key)

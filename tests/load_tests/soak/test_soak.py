@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import mmap
+import os
 
 import pytest
 
 from load_tests.soak.answers import chat_text
-from load_tests.soak.holdings import Memory, leaks
+from load_tests.soak.holdings import Memory, Size, leaks, size_of
 from load_tests.soak.ledger import BrokenPromiseError, Entry, Ledger, Outage, RefusedError
 from load_tests.soak.report import render
 from load_tests.soak.run import Findings, Plan, faults_in_log, soak
@@ -21,6 +23,7 @@ def test_a_round_of_every_harm_breaks_no_promise(tmp_path):
     assert found.faults(with_memory=False) == [], render(found)
     assert {ending for _, ending in found.ledger.endings} >= {"correct", "hung up"}
     assert found.events["kills of chat"] == 1
+    assert found.events["bytes sent on lent sockets"] > 0
     assert all(found.counted.values())
 
 
@@ -120,9 +123,26 @@ def test_a_count_that_does_not_come_back_is_a_leak():
 
 def test_memory_may_grow_while_it_warms_up_and_may_spike_but_may_not_creep():
     memory = Memory()
-    memory.samples["warms up"] = [50] * 150 + [100] * 1649 + [200]
-    memory.samples["creeps"] = [100 + n / 250 for n in range(1800)]
-    assert memory.faults() == ["the memory of creeps grew by 6.0%"]
+    memory.samples["warms up"] = [Size(50, 20)] * 150 + [Size(100, 70)] * 1649 + [Size(200, 170)]
+    memory.samples["creeps"] = [Size(100 + n / 250, 70) for n in range(1800)]
+    assert memory.faults() == ["the resident memory of creeps grew by 6.0% of its resident size"]
+
+
+def test_pages_of_files_that_the_system_takes_back_hide_no_leak():
+    memory = Memory()
+    memory.samples["leaks"] = [Size(100, 60)] * 900 + [Size(90, 66)] * 900
+    memory.samples["is within the bound"] = [Size(100, 60)] * 900 + [Size(90, 64)] * 900
+    assert memory.faults() == [
+        "the anonymous and shared memory of leaks grew by 6.0% of its resident size"
+    ]
+
+
+@pytest.mark.parametrize("flags", [mmap.MAP_PRIVATE, mmap.MAP_SHARED])
+def test_private_and_shared_memory_are_both_measured(flags):
+    before = size_of(os.getpid())
+    with mmap.mmap(-1, 64 << 20, flags) as memory:
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+        assert size_of(os.getpid()).anonymous - before.anonymous == pytest.approx(64 << 20, rel=0.2)
 
 
 def test_a_stack_trace_in_the_log_is_a_fault():
