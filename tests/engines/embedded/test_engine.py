@@ -52,6 +52,7 @@ def test_a_resumed_stream_is_the_same_stream(driver, folder):
         {"quantization": "int8"},
         {"quantization": "int4"},
         {"kv_cache_dtype": "int8"},
+        {"quantization": "int8", "kv_cache_dtype": "int8"},
     ],
 )
 def test_a_seeded_stream_is_the_same_in_any_batch_at_any_width(folder, options):

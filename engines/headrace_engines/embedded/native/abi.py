@@ -3,7 +3,7 @@
 from ctypes import POINTER, Structure, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum
 
-VERSION = 5
+VERSION = 6
 PADDING = 64
 ROW_HEADER = 16
 MAX_HEAD_DIM = 256
@@ -101,6 +101,7 @@ class Attention(Structure):
         ("cache", c_void_p),
         ("query_norm", c_void_p),
         ("key_norm", c_void_p),
+        ("key_centre", c_void_p),
         ("queries", Rows),
         ("parts", Rows),
         ("part_count", c_int32),

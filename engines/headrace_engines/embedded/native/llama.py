@@ -73,8 +73,15 @@ class Llama:
         norms = (
             packer.vector(each) if each else None for each in (layer.query_norm, layer.key_norm)
         )
+        bias = layer.projections["self_attn.k_proj"].bias
         program.attention(
-            self._heads, self._cache_element_bytes, self._qkv, self._attended, window, *norms
+            self._heads,
+            self._cache_element_bytes,
+            self._qkv,
+            self._attended,
+            window,
+            *norms,
+            key_bias=bias.floats() if bias else None,
         )
 
     def _add_to_hidden(self, layer: Layer, name: str, source: Floats) -> None:

@@ -25,6 +25,8 @@ _ROW_GAP = 16
 _MOST_MODULES_IN_SITE = 3
 # For threads that share a long context. A step that would need more is not shared so.
 _MOST_PARTS = 1 << 15
+# It cannot follow max_model_len, since workers that differ in that exchange blocks.
+_CENTRED_POSITIONS = 4096
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ class Program:
         window: int = 0,
         query_norm: Floats | None = None,
         key_norm: Floats | None = None,
+        *,
+        key_bias: Floats | None = None,
     ) -> None:
         blocks = self._capacity.blocks
         cache = self._arena.take(blocks * heads.block_bytes(element_bytes)).reshape(blocks, -1)
@@ -131,6 +135,11 @@ class Program:
         if heads not in self._attention_scratch:
             self._attention_scratch[heads] = self._arena.floats(queries + _MOST_PARTS, width)
         scratch = self._attention_scratch[heads]
+        centre = None
+        if key_bias is not None and key_norm is None and element_bytes < 4:
+            # A bias can dwarf the rest of a key, as in Qwen2, and would take most of its bits.
+            centre = self._arena.floats(heads.kv, heads.dim)
+            centre[:] = self._rope.mean_rotation(key_bias.reshape(centre.shape), _CENTRED_POSITIONS)
         self._add(
             abi.Attention(
                 qkv=_rows(qkv, (heads.queries + 2 * heads.kv) * heads.dim),
@@ -140,6 +149,7 @@ class Program:
                 cache=cache.ctypes.data,
                 query_norm=_address(query_norm),
                 key_norm=_address(key_norm),
+                key_centre=_address(centre),
                 queries=_rows(scratch[:queries], width),
                 parts=_rows(scratch[queries:], width),
                 part_count=_MOST_PARTS,

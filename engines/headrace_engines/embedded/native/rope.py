@@ -21,6 +21,13 @@ class Rope:
     amplitude: float
     max_positions: int
 
+    def mean_rotation(self, heads: NDArray[np.float32], positions: int) -> _Doubles:
+        """What [heads, dimensions] are rotated to, on average over the first positions."""
+        first, second = np.split(heads.astype(np.float64), 2, axis=1)
+        middle = self.frequencies.astype(np.float64) * positions / 2
+        mean = (first + 1j * second) * np.exp(1j * middle) * np.sinc(middle / np.pi)
+        return self.amplitude * np.hstack([mean.real, mean.imag])
+
 
 def parse_rope(config: Mapping[str, Any], head_dim: int, max_positions: int) -> Rope:
     # transformers 5 writes rope_parameters; older files have rope_scaling and rope_theta.

@@ -68,6 +68,7 @@ def error(actual, expected):
         (Heads(6, 2, 64), 0, False),
         (Heads(2, 2, 16), 270, False),
         (Heads(7, 1, 80), 37, True),
+        (Heads(1, 1, 96), 0, False),
         (Heads(2, 1, 256), 5, True),
     ],
 )

@@ -65,6 +65,18 @@ def test_an_8_bit_cache_is_smaller_of_another_format_and_nearly_as_good(tiny):
     assert 0 < np.linalg.norm(tail(narrow, 0) - expected) < 0.03 * np.linalg.norm(expected)
 
 
+def test_a_huge_key_bias_does_not_drown_the_rest_of_an_8_bit_key(tmp_path, kernels):
+    rope = {"rope_type": "default", "rope_theta": 1e6}
+    model = save_tiny_model(tmp_path, "qwen2", head_dim=64, rope_parameters=rope)
+    for layer in model.model.layers:
+        # On the slowest pairs of the rotation, and different for each head.
+        layer.self_attn.k_proj.bias.data.view(2, 2, 32)[..., -2:] = 200 * torch.randn(2, 2, 2)
+    model.save_pretrained(tmp_path)
+    expected = model(torch.tensor([TOKENS])).logits[0].detach().numpy()
+    runner = loaded(tmp_path, "float32", kv_cache_dtype="int8", find_kernels=lambda _: kernels)
+    assert np.linalg.norm(tail(runner, 0) - expected) < 0.04 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize("cache", [None, "int8"])
 def test_blocks_can_be_copied_to_a_runner_on_any_instruction_set(tiny, kernels, cache):
     source = loaded(tiny[0], "float32", kv_cache_dtype=cache)

@@ -100,9 +100,9 @@ def test_the_ranks_listen_only_on_loopback(group):
 
 
 def test_ranks_quantise_their_own_shares(tmp_path):
-    model = save_tiny_model(tmp_path)
+    model = save_tiny_model(tmp_path, "qwen2")
     expected = model(torch.tensor([TOKENS])).logits[0].detach().numpy()
-    runner = Group(tmp_path, 2, quantization="int4").runner
+    runner = Group(tmp_path, 2, quantization="int4", kv_cache_dtype="int8").runner
     with contextlib.closing(runner):
         logits = runner.forward([Chunk(0, TOKENS, 0, [0, 1, 2], len(TOKENS))])
     assert 0.05 < np.linalg.norm(logits - expected) / np.linalg.norm(expected) < 0.5

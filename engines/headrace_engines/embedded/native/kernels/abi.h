@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 // Raise it with any change to this file: in a checkout, the libraries can be older than the Python.
-constexpr int ABI_VERSION = 5;
+constexpr int ABI_VERSION = 6;
 constexpr int PADDING = 64;
 constexpr int BLOCK_SIZE = 16;
 constexpr int ROW_HEADER = 16;
@@ -78,6 +78,7 @@ struct Attention {
   Rows cos, sin;  // head_dim / 2 wide
   char* cache;    // this layer's; cache.h has the layout
   const float *query_norm, *key_norm;  // or null
+  const float* key_centre;             // or null; else it is taken from each rotated key, which changes no softmax
   Rows queries, parts;                 // scratch, ROW_HEADER + head_dim wide; a query for each token and head
   int32_t part_count;
   int32_t element_bytes;  // of the cache: 4 for floats, 2 or 1 for integers

@@ -55,6 +55,8 @@ class AttentionTask {
       const int row = span.row + token, position = span.position + token;
       float* key = op.qkv[row] + (op.heads + kv_head) * dim;
       norm_and_rotate(op, row, key, op.key_norm);
+      if (op.key_centre)
+        for (int i = 0; i < dim; i++) key[i] -= op.key_centre[kv_head * dim + i];
       write_token(pages, position, key, key + op.kv_heads * dim, dim);
       for (int head = 0; head < group; head++)
         prepare_query(query(token * group + head), row, position, (kv_head * group + head) * dim);
