@@ -50,14 +50,13 @@ class Roofline:
         read = layers * VALUE_BYTES[self.width] + _table_bytes(shape, self.width)
         read += sequences * (length - new_tokens) * kv_token_bytes(shape, self.kv_width)
 
-        float_peak = max(machine.fp32_ops_s, machine.bf16_ops_s or 0)
-        # bf16 weights can be multiplied as 16-bit integers, and the AVX2 kernels do so.
-        wide_peak = max(float_peak, machine.int16_ops_s or 0)
+        # bf16 weights and the KV cache can be multiplied as 16-bit integers, and the kernels do so.
+        wide_peak = max(machine.fp32_ops_s, machine.bf16_ops_s or 0, machine.int16_ops_s or 0)
         matrix_peak = wide_peak if self.width == "bf16" else machine.int8_ops_s
         matrix_ops = 2 * (new_tokens * layers + head)
         attended_pairs = new_tokens * (length - (new_tokens - 1) / 2)
         pair_ops = 4 * shape.num_hidden_layers * shape.num_attention_heads * _head_dim(shape)
-        compute_s = matrix_ops / matrix_peak + attended_pairs * pair_ops / float_peak
+        compute_s = matrix_ops / matrix_peak + attended_pairs * pair_ops / wide_peak
         return max(read / machine.read_bytes_s, sequences * compute_s)
 
     def output_tokens_s(self, streams: int, new_tokens: int, prompt: int, output: int) -> float:

@@ -56,7 +56,8 @@ def _chat(choice: _Choice) -> Iterator[Step]:
     options = choice.options
     vllm = "vllm-fp32" if _vllm_needs_fp32() else "vllm"
     command = f"load_tests.chat --servers headrace llama-server {vllm} --budget-s 12"
-    quick = "--streams 1 --runs 1 --long-streams 1 2 --long-words 200"
+    # In shorter prompts the template is over a tenth, and llama-server takes them for one chat.
+    quick = "--streams 1 --runs 1 --long-streams 1 2 --long-words 300"
     flags = [*choice.paths("vllm", "llama-server", "gguf-dir"), *["--avx2"] * options.avx2]
     for model in SHORT_NAMES:
         loads = {f"chat/{model}": "short"}
