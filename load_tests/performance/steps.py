@@ -85,6 +85,9 @@ def _streams(choice: _Choice) -> Iterator[Step]:
     command = "load_tests.fleet streams --stream-processes 0 1 2"
     quick = "--streams 20 --tokens 5 --step-ms 10 --stream-processes 0 1"
     yield choice.step(["streams/all"], command, quick)
+    # Events get a fixed share of the time, so the server's capacity shows only under more tokens.
+    faster = "load_tests.fleet streams --step-ms 50 --tokens 600 --stream-processes 0 1"
+    yield choice.step(["streams/faster"], faster, quick)
 
 
 def _tensors(choice: _Choice) -> Iterator[Step]:
