@@ -34,6 +34,9 @@ _SETTINGS = b"".join(
         (http2.MAX_HEADER_LIST_SIZE, http2.MAX_HEADER_BYTES),
     )
 )
+_GREETING = http2.frame(http2.SETTINGS, 0, 0, _SETTINGS) + http2.frame(
+    http2.WINDOW_UPDATE, 0, 0, WORD.pack(_CONNECTION_WINDOW - http2.DEFAULT_WINDOW)
+)
 _FIXED_SIZES = {http2.RST_STREAM: 4, http2.PING: 8, http2.WINDOW_UPDATE: 4}
 
 
@@ -75,9 +78,7 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.outbox = Outbox(self._transport)
-        self.outbox.control(http2.SETTINGS, 0, 0, _SETTINGS)
-        more = WORD.pack(_CONNECTION_WINDOW - http2.DEFAULT_WINDOW)
-        self.outbox.control(http2.WINDOW_UPDATE, 0, 0, more)
+        self._transport.write(_GREETING)
         self._backlog, self._watch = patience.Backlog(self._transport), Watch()
         self._after("silence", patience.HANDSHAKE_S, self.drop)
         self._after("check", patience.SILENCE_S, self._check)
