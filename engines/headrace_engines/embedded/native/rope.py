@@ -26,7 +26,7 @@ class Rope:
         first, second = np.split(heads.astype(np.float64), 2, axis=1)
         middle = self.frequencies.astype(np.float64) * positions / 2
         mean = (first + 1j * second) * np.exp(1j * middle) * np.sinc(middle / np.pi)
-        return self.amplitude * np.hstack([mean.real, mean.imag])
+        return np.hstack([mean.real, mean.imag], dtype=np.float64) * self.amplitude
 
 
 def parse_rope(config: Mapping[str, Any], head_dim: int, max_positions: int) -> Rope:
