@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import xgboost
 
+from headrace_backends.trees import ubjson
 from tests.backends.served_models import refusal
 from tests.backends.worker_side import open_backend, parameters, tensor
 
@@ -98,6 +99,14 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, library):
     with pytest.raises(Exception, match="cannot load") as raised:
         open_backend(tmp_path, "", files)
     assert "Stack trace" not in str(raised.value)
+
+
+def test_ubjson_is_seen_to_be_cut_short_at_any_byte():
+    booster = xgboost.train({"nthread": 1, "max_depth": 2}, xgboost.DMatrix(ROWS, CLASSES), 2)
+    ubjson.check_whole(data := bytes(booster.save_raw("ubj")))
+    for size in range(len(data)):
+        with pytest.raises(ValueError, match="not a whole"):
+            ubjson.check_whole(data[:size])
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from ..interface import Array, ModelError, ModelSpec
+from . import ubjson
 
 
 class Forest(Protocol):
@@ -26,6 +27,8 @@ class XGBoost:
     def __init__(self, data: bytes, threads: int) -> None:
         import xgboost
 
+        if data.startswith(b"{L"):
+            ubjson.check_whole(data)
         self._booster = xgboost.Booster({"nthread": threads}, model_file=bytearray(data))
         self._threads = threads
         self.features = self._booster.num_features()
