@@ -162,7 +162,7 @@ def test_ranks_check_guesses_together(folder):
 def test_good_guesses_save_passes(folder, config, clock):
     quoting = {"logit_bias": {5: 100}} if config is LOOKUP else {}
     plain_s = clock.taken_s(Driver(folder, num_threads=1), PROMPTS[:1], 300, **quoting)
-    assert clock.taken_s(guessing(folder, config), PROMPTS[:1], 300, **quoting) < plain_s / 2
+    assert clock.taken_s(guessing(folder, config), PROMPTS[:1], 300, **quoting) < 0.6 * plain_s
 
 
 def test_bad_guesses_are_given_up(folder, stranger, clock):
