@@ -56,7 +56,7 @@ def test_the_queue_decides_as_a_look_at_every_stream_would(actions):
     for number, (action, name, priority) in enumerate(actions, 1):
         if action == "a" or not waiting:
             submit = pb.Submit(stream_id=number, priority=priority)
-            waiting.append(TokenStream(submit, queue.join(name), 0, 0))
+            waiting.append(TokenStream(submit, {}, queue.join(name), 0, 0))
             queue.add(waiting[-1])
         elif action == "d":
             queue.discard(waiting.pop(number % len(waiting)))
