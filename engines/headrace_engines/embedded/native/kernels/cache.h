@@ -16,25 +16,12 @@ static_assert(BLOCK_SIZE % LANES == 0);
 // What fits in 16 bits however it is rounded. The product of two such lengths fits in 31.
 constexpr float INT16_REACH = 32766;
 
-// Pairs of integers multiply twice as fast as floats, and 16 bits of one hold more than a bfloat16.
 template <class Integer>
-struct Scaled {
-  using Element = Integer;
-  using Input = int16_t;
-  using Sum = Ints;
-  static constexpr int DEPTH = 2;
+struct Scaled : IntegerPairs<Integer> {
   // A 16-bit value leaves two bits of a sum to its weights, which need them more.
   static constexpr int PEAK = sizeof(Integer) == 1 ? 127 : 8191;
 
-  INLINE Element encode(float value) { return as<uint32_t>(value + ROUNDER); }
-  INLINE void store_inputs(Input* at, Floats values) { store_low_halves(at, as<Words>(values + ROUNDER)); }
-
-  template <int R, int V>
-  INLINE void step(Sum (&sums)[R][V], const Element* const (&at)[V], const Input* x, int64_t stride) {
-    outer_product(
-        sums, [&](int v) { return sizeof(Element) == 1 ? widen_int8(at[v]) : load<Words>(at[v]); },
-        [&](int r) { return spread(load<uint32_t>(x + r * stride)); }, dot_int16);
-  }
+  INLINE Integer encode(float value) { return as<uint32_t>(value + ROUNDER); }
 };
 
 template <class F>

@@ -92,6 +92,24 @@ struct Bfloat16 {
 #endif
 };
 
+// Pairs of integers multiply twice as fast as floats, and 16 bits of one hold more than a bfloat16.
+template <class Integer>
+struct IntegerPairs {
+  using Element = Integer;
+  using Input = int16_t;
+  using Sum = Ints;
+  static constexpr int DEPTH = 2;
+
+  INLINE void store_inputs(Input* at, Floats values) { store_low_halves(at, as<Words>(values + ROUNDER)); }
+
+  template <int R, int V>
+  INLINE void step(Sum (&sums)[R][V], const Element* const (&at)[V], const Input* x, int64_t stride) {
+    outer_product(
+        sums, [&](int v) { return sizeof(Element) == 1 ? widen_int8(at[v]) : load<Words>(at[v]); },
+        [&](int r) { return spread(load<uint32_t>(x + r * stride)); }, dot_int16);
+  }
+};
+
 template <class A, class B>
 constexpr bool SAME = false;
 template <class A>

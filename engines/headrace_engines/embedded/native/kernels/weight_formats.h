@@ -55,11 +55,8 @@ struct FloatWeights : Format {
 // Weights and inputs are scaled so that a run of either is a vector no longer than LONGEST. Their
 // dot product then fits in 32 bits, and a typical value keeps 11 bits where bfloat16 has 8. A
 // column's scale is a power of two, so only its smallest weights are rounded at all.
-struct Int16Weights {
-  using Element = int16_t;
-  using Input = int16_t;
-  using Sum = Ints;
-  static constexpr int DEPTH = 2, BITS = 16, GROUP = PADDING, RUN = 256;
+struct Int16Weights : IntegerPairs<int16_t> {
+  static constexpr int BITS = 16, GROUP = PADDING, RUN = 256;
   static constexpr int GROUP_SCALE_BYTES = 0, COLUMN_SCALE_BYTES = 4;
   // Short of 2^15 by what rounding, to bfloat16 and then to integers, can add.
   static constexpr float LONGEST = 32600;
@@ -78,15 +75,8 @@ struct Int16Weights {
     for (int k = 0; k < depth; k += RUN) {
       int count = lesser(RUN, depth - k);
       float scale = *scales++ = length(count, [&](int i) { return value(k + i); }) / LONGEST + LEAST_SCALE;
-      for (int i = k; i < k + count; i += LANES) store_low_halves(out + i, as<Words>(value(i) * (1 / scale) + ROUNDER));
+      for (int i = k; i < k + count; i += LANES) store_inputs(out + i, value(i) * (1 / scale));
     }
-  }
-
-  template <int R, int V>
-  INLINE void step(Sum (&sums)[R][V], const Element* const (&at)[V], const Input* x, int64_t stride) {
-    outer_product(
-        sums, [&](int v) { return load<Words>(at[v]); },
-        [&](int r) { return spread(load<uint32_t>(x + r * stride)); }, dot_int16);
   }
 
   INLINE Ints start(const float*, int) { return Ints{}; }
