@@ -23,6 +23,15 @@ def submit(stream_id, prompt, max_tokens, generated=(), **sampling):
     )
 
 
+def unpacked(step):
+    """A step from the wire, as its engine made it: with no plain columns."""
+    plain = zip(step.plain_stream_ids, step.plain_token_ids, strict=True)
+    whole = pb.Step(deltas=[pb.StreamDelta(stream_id=id, token_ids=[token]) for id, token in plain])
+    whole.MergeFrom(step)
+    del whole.plain_stream_ids[:], whole.plain_token_ids[:]
+    return whole
+
+
 class Driver:
     """It is the engine's Call too."""
 

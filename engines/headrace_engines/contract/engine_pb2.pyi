@@ -185,18 +185,22 @@ class Media(_message.Message):
     def __init__(self, mime_type: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("deltas", "load", "cache_events", "batch_sequences", "batch_tokens")
+    __slots__ = ("deltas", "load", "cache_events", "batch_sequences", "batch_tokens", "plain_stream_ids", "plain_token_ids")
     DELTAS_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     CACHE_EVENTS_FIELD_NUMBER: _ClassVar[int]
     BATCH_SEQUENCES_FIELD_NUMBER: _ClassVar[int]
     BATCH_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_STREAM_IDS_FIELD_NUMBER: _ClassVar[int]
+    PLAIN_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
     deltas: _containers.RepeatedCompositeFieldContainer[StreamDelta]
     load: Load
     cache_events: _containers.RepeatedCompositeFieldContainer[CacheEvent]
     batch_sequences: int
     batch_tokens: int
-    def __init__(self, deltas: _Optional[_Iterable[_Union[StreamDelta, _Mapping]]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., cache_events: _Optional[_Iterable[_Union[CacheEvent, _Mapping]]] = ..., batch_sequences: _Optional[int] = ..., batch_tokens: _Optional[int] = ...) -> None: ...
+    plain_stream_ids: _containers.RepeatedScalarFieldContainer[int]
+    plain_token_ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, deltas: _Optional[_Iterable[_Union[StreamDelta, _Mapping]]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., cache_events: _Optional[_Iterable[_Union[CacheEvent, _Mapping]]] = ..., batch_sequences: _Optional[int] = ..., batch_tokens: _Optional[int] = ..., plain_stream_ids: _Optional[_Iterable[int]] = ..., plain_token_ids: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class StreamDelta(_message.Message):
     __slots__ = ("stream_id", "token_ids", "finish_reason", "error", "prompt", "logprobs", "kv_transfer_parameters", "prompt_logprobs")

@@ -17,6 +17,7 @@ import grpc
 from . import CHANNEL_OPTIONS, SERVICE_NAME
 from . import engine_pb2 as pb
 from .launch import Progress, StartError, Status, WorkerSpec, scratch_folder
+from .plain_deltas import pack
 from .quiet import keep_quiet_and_local
 
 _MAX_CALLS = 32
@@ -31,13 +32,14 @@ class Call:
         self._steps: SimpleQueue[pb.Step | None] = SimpleQueue()
 
     def send(self, step: pb.Step) -> None:
+        """Takes the message over."""
         self._steps.put(step)
 
     def close(self) -> None:
         self._steps.put(None)
 
     def steps(self) -> Iterator[pb.Step]:
-        return iter(self._steps.get, None)
+        return map(pack, iter(self._steps.get, None))
 
 
 class Engine(Protocol):

@@ -199,10 +199,12 @@ class FleetScheduler:
         worker.note_step(step)
         if events := step.cache_events:
             self._router.cache_changed(worker, events)
-        generated = 0
         # Most streams had their last token from the same step, so their waits count as one.
         waiting_since: defaultdict[float, int] = defaultdict(int)
-        for delta in step.deltas:
+        deltas = _take_plain(worker, step, waiting_since, now) if step.plain_stream_ids else []
+        generated = sum(waiting_since.values())
+        deltas += step.deltas
+        for delta in deltas:
             stream = streams.get(delta.stream_id)
             if stream is None:
                 continue  # aborted while this step was on its way
@@ -335,6 +337,25 @@ class FleetScheduler:
 
     def load(self) -> FleetLoad:
         return accounts.load_of(self.workers, len(self._dispatcher) + len(self._followers))
+
+
+def _take_plain(
+    worker: Worker, step: Step, waiting_since: defaultdict[float, int], now: float
+) -> list[StreamDelta]:
+    """Streams in mid-answer take their tokens here. Gives the deltas of any others."""
+    streams, prefills, others = worker.streams, worker.prefills, []
+    for stream_id, token_id in zip(step.plain_stream_ids[:], step.plain_token_ids[:], strict=False):
+        stream = streams.get(stream_id)
+        if stream is None:
+            continue
+        since = stream.last_token_at
+        if since is None or stream.to_replay or stream_id in prefills:
+            others.append(StreamDelta(stream_id=stream_id, token_ids=[token_id]))
+        else:
+            waiting_since[since] += 1
+            stream.last_token_at = now
+            stream.push([token_id])
+    return others
 
 
 def _ending_of(delta: StreamDelta) -> FinishReason | RequestError:

@@ -128,7 +128,7 @@ class Worker:
         self.processed_tokens += step.load.images_read != self.reported.images_read
         self.reported = step.load
         self._other_streams = self.reported.other_streams
-        self.processed_tokens += step.batch_tokens or len(step.deltas)
+        self.processed_tokens += step.batch_tokens or len(step.deltas) + len(step.plain_token_ids)
         if self.backlog_tokens:
             # A decoding sequence has one token in a step. The rest were prompts'.
             prompt_tokens = max(0, step.batch_tokens - step.batch_sequences)

@@ -18,7 +18,7 @@ import pytest
 
 from headrace_engines import contract
 from headrace_engines.contract import engine_pb2 as pb
-from tests.engines.driver import submit
+from tests.engines.driver import submit, unpacked
 from tests.requirements import require
 
 STAND_IN = Path(__file__).parents[1] / "tensorrt_llm/stand_in"
@@ -132,7 +132,7 @@ class Client:
         self._commands.put(pb.Commands(submits=submits, aborts=aborts))
 
     def read(self):
-        step = next(self.call)
+        step = unpacked(next(self.call))
         self.steps.append(step)
         for delta in step.deltas:
             self.deltas[delta.stream_id].append(delta)

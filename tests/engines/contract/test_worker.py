@@ -13,7 +13,7 @@ import pytest
 from headrace_engines import contract
 from headrace_engines.contract import engine_pb2 as pb
 from headrace_engines.contract.launch import Status, WorkerSpec
-from tests.engines.driver import submit
+from tests.engines.driver import submit, unpacked
 from tests.tiny_models import greedy_reference, save_tiny_model
 
 
@@ -53,7 +53,7 @@ def test_calls_keep_their_streams_apart_and_a_hang_up_frees_them(tiny):
         assert next(endless).load.running == 1
         other, tokens = generate(channel, submit(1, [4, 5, 6], 12)), []
         while len(tokens) < 12:
-            tokens += [token for delta in next(other).deltas for token in delta.token_ids]
+            tokens += [token for delta in unpacked(next(other)).deltas for token in delta.token_ids]
         assert tokens == greedy_reference(model, [4, 5, 6], 12)
         endless.cancel()
         assert next(step for step in other if not step.load.running).load.used_blocks == 0

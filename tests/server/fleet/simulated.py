@@ -6,6 +6,7 @@ from headrace.fleet.settings import ROUTERS
 from headrace.telemetry.metrics import ModelMetrics
 from headrace_engines.contract import engine_pb2 as pb
 from headrace_engines.contract.block_hash import block_hashes, root_hash
+from headrace_engines.contract.plain_deltas import pack
 
 BLOCK = 16
 USUAL = {
@@ -57,7 +58,7 @@ class Fleet(FleetScheduler):
 
     def emit(self, stream, *token_ids, **fields):
         delta = pb.StreamDelta(stream_id=stream.id, token_ids=token_ids, **fields)
-        self.on_step(stream.worker, pb.Step(deltas=[delta]))
+        self.on_step(stream.worker, pack(pb.Step(deltas=[delta])))
 
     def finish(self, stream):
         """Returns the worker that had it."""
