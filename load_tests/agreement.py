@@ -26,7 +26,7 @@ from load_tests.chat.model import fetch_model
 from load_tests.chat.process import ServerProcess, spawn
 from load_tests.chat.results import BenchmarkError
 from load_tests.chat.servers import NO_TELEMETRY, Headrace, Setup, headrace_serve
-from load_tests.fleet.streams import stand_in_interpreter
+from load_tests.fleet.simulated_servers import stand_in_interpreter
 from load_tests.fleet.tables import table, verdict
 from load_tests.tensors.models import MODELS
 from load_tests.tensors.perf_analyzer import PerfAnalyzer

@@ -30,7 +30,7 @@ class ServerProcess:
         self, command: list[str], process: psutil.Popen, ports: list[int], log: IO[bytes]
     ) -> None:
         self.command, self.ports = command, ports
-        self.port, self.pid = ports[0], process.pid
+        self.port, self.pid = ports[0] if ports else 0, process.pid
         self.http = client_at(self.port)
         self.peak_memory_bytes = 0
         self._spawned_at = time.perf_counter()
@@ -135,7 +135,7 @@ def spawn(launch: Launch, extra_arguments: Sequence[str]) -> Iterator[ServerProc
         with path.open("rb") as weights:
             while weights.read(1 << 24):
                 pass
-    ports = _free_ports(len(launch.port_flags))
+    ports = free_ports(len(launch.port_flags))
     command = [str(launch.program), *map(str, launch.arguments), *extra_arguments]
     if launch.cores:
         command = ["taskset", "--cpu-list", ",".join(map(str, launch.cores)), *command]
@@ -163,7 +163,7 @@ def spawn(launch: Launch, extra_arguments: Sequence[str]) -> Iterator[ServerProc
             server.stop()
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
         held = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
         return [listener.getsockname()[1] for listener in held]

@@ -3,6 +3,7 @@
 import argparse
 import shlex
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Protocol, get_args
 
@@ -16,6 +17,7 @@ from load_tests.fleet.engine import Engine
 from load_tests.fleet.kills import measure_kills
 from load_tests.fleet.overhead import measure_overhead
 from load_tests.fleet.routing import POLICIES, measure_routing
+from load_tests.fleet.simulated_servers import Layout
 from load_tests.fleet.split import Arrivals, measure_split
 from load_tests.fleet.streams import Load, measure_streams
 from load_tests.fleet.unshared import measure_unshared
@@ -73,6 +75,7 @@ def parse_options() -> argparse.Namespace:
     add("--streams", type=positive, default=10_000, help="all open together")
     add("--tokens", type=positive, default=300, help="in each stream")
     add("--step-ms", nargs="+", type=positive, default=[100], help="between a stream's tokens")
+    add("--servers", nargs="+", type=positive, default=[1], help="which share the streams")
     add("--stream-processes", nargs="+", type=int, default=[0], help="beside the main one")
 
     add = command("kills", "SIGKILL workers under load", "float32").add_argument
@@ -93,7 +96,8 @@ async def measure(options: argparse.Namespace) -> Result:
     model = fetch_model(options.model)
     if options.command == "streams":
         loads = [Load(options.streams, options.tokens, each / 1000) for each in options.step_ms]
-        return await measure_streams(model, loads, options.stream_processes)
+        layouts = [Layout(*each) for each in product(options.servers, options.stream_processes)]
+        return await measure_streams(model, loads, layouts)
     engine = find_engine(options)
     if options.command == "unshared":
         return await measure_unshared(engine, model, options.streams, options.runs)

@@ -5,6 +5,7 @@ more than the server spends on it. This one relies on a chunk having whole event
 """
 
 import asyncio
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -20,13 +21,13 @@ _PIECES = re.compile(rb'"delta":{"content":"([^"\\]*(?:\\.[^"\\]*)*)"')
 
 
 class Crowd:
-    def __init__(self, port: int, model: str, output_tokens: int) -> None:
+    def __init__(self, ports: Sequence[int], model: str, output_tokens: int) -> None:
         self.events = 0
         """Those with text."""
         self.most_open = 0
         """Streams between their first token and their last."""
         self._open = 0
-        self._port = port
+        self._ports = itertools.cycle(ports)
         self._fields = {"model": model, "max_tokens": output_tokens, "temperature": 0}
         self._openings = asyncio.Semaphore(_OPENING_AT_ONCE)
 
@@ -45,7 +46,7 @@ class Crowd:
 
     async def _stream(self, request: bytes, expected: bytes) -> None:
         loop = asyncio.get_running_loop()
-        transport, reader = await loop.create_connection(_Reader, HOST, self._port)
+        transport, reader = await loop.create_connection(_Reader, HOST, next(self._ports))
         try:
             transport.write(request)
             await reader.has_begun.wait()

@@ -7,7 +7,9 @@ and the steps that pass before a stream's first token.
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, repeat
 from queue import SimpleQueue
 from typing import NoReturn
 
@@ -18,20 +20,45 @@ from headrace_engines.contract.worker import Call, run_worker
 # Past the special tokens and the single bytes of a usual vocabulary.
 FIRST_TOKEN_ID = 1000
 MAX_OUTPUT_TOKENS = 8192
+_TOKEN_IDS = tuple(range(FIRST_TOKEN_ID, FIRST_TOKEN_ID + MAX_OUTPUT_TOKENS))
 _PLENTY = 1 << 24
 
 
-def _encoded(
-    stream_id: int, place: int, finish: pb.FinishReason = pb.FINISH_REASON_UNSPECIFIED
-) -> bytes:
-    """A step with one delta. Such bytes can be joined, at a fraction of the cost of messages."""
-    token_ids = [FIRST_TOKEN_ID + place]
-    delta = pb.StreamDelta(stream_id=stream_id, token_ids=token_ids, finish_reason=finish)
-    return pb.Step(deltas=[delta]).SerializeToString()
+class _Streams:
+    """One call's. A step runs no Python for each, so that the cores are left to the server."""
 
+    def __init__(self, prefill_steps: int) -> None:
+        self.open: set[int] = set()
+        self._steps, self._prefill_steps = 0, prefill_steps
+        self._tokens: dict[int, Iterator[int]] = {}
+        """Of those that have begun."""
+        self._beginning: defaultdict[int, list[int]] = defaultdict(list)
+        self._ending: defaultdict[int, list[int]] = defaultdict(list)
+        """Both by the number of the step."""
 
-# Each of these ids takes two bytes, which end a delta that has no finish reason.
-_TOKEN_BYTES = [_encoded(0, place)[-2:] for place in range(MAX_OUTPUT_TOKENS)]
+    def obey(self, commands: pb.Commands) -> None:
+        first_step = self._steps + self._prefill_steps
+        for submit in commands.submits:
+            self.open.add(submit.stream_id)
+            self._beginning[first_step].append(submit.stream_id)
+            self._ending[first_step + submit.sampling.max_tokens - 1].append(submit.stream_id)
+        for stream_id in commands.aborts:
+            self.open.discard(stream_id)
+            self._tokens.pop(stream_id, None)
+
+    def advance(self) -> pb.Step:
+        step = pb.Step(batch_sequences=len(self.open), batch_tokens=len(self.open))
+        for id in filter(self.open.__contains__, self._beginning.pop(self._steps, ())):
+            self._tokens[id] = chain.from_iterable(repeat(_TOKEN_IDS))
+        for id in filter(self.open.__contains__, self._ending.pop(self._steps, ())):
+            self.open.remove(id)
+            last = next(self._tokens.pop(id))
+            step.deltas.add(stream_id=id, token_ids=[last], finish_reason=pb.FINISH_REASON_LENGTH)
+        step.plain_stream_ids.extend(self._tokens)
+        step.plain_token_ids.extend(map(next, self._tokens.values()))
+        step.load.running = len(self.open)
+        self._steps += 1
+        return step
 
 
 class SimulatedEngine:
@@ -39,8 +66,7 @@ class SimulatedEngine:
         self._step_s, self._prefill_steps = step_s, prefill_steps
         # None stands for a hang-up.
         self._inbox: SimpleQueue[tuple[Call, pb.Commands | None]] = SimpleQueue()
-        self._streams: dict[Call, dict[int, Iterator[bytes]]] = {}
-        """The deltas that each has still to give."""
+        self._streams: dict[Call, _Streams] = {}
 
     def describe(self) -> pb.Description:
         return pb.Description(
@@ -71,39 +97,14 @@ class SimulatedEngine:
         while not self._inbox.empty():
             self._obey(*self._inbox.get())
         for call, streams in self._streams.items():
-            if streams:
-                call.send(_advance(streams))
+            if streams.open:
+                call.send(streams.advance())
 
     def _obey(self, call: Call, commands: pb.Commands | None) -> None:
         if commands is None:
             self._streams.pop(call, None)
-            return
-        streams = self._streams.setdefault(call, {})
-        for submit in commands.submits:
-            streams[submit.stream_id] = _deltas(submit, self._prefill_steps, streams)
-        for stream_id in commands.aborts:
-            streams.pop(stream_id, None)
-
-
-def _deltas(
-    submit: pb.Submit, prefill_steps: int, streams: dict[int, Iterator[bytes]]
-) -> Iterator[bytes]:
-    """With the last, it leaves `streams`."""
-    id, last = submit.stream_id, submit.sampling.max_tokens - 1
-    before_token = _encoded(id, 0)[:-2]
-    yield from [b""] * prefill_steps
-    for place in range(last):
-        yield before_token + _TOKEN_BYTES[place % MAX_OUTPUT_TOKENS]
-    del streams[id]
-    yield _encoded(id, last % MAX_OUTPUT_TOKENS, pb.FINISH_REASON_LENGTH)
-
-
-def _advance(streams: dict[int, Iterator[bytes]]) -> pb.Step:
-    deltas = [next(each) for each in list(streams.values())]
-    step = pb.Step.FromString(b"".join(deltas))
-    step.batch_sequences = step.batch_tokens = len(deltas)
-    step.load.running = len(streams)
-    return step
+        else:
+            self._streams.setdefault(call, _Streams(self._prefill_steps)).obey(commands)
 
 
 if __name__ == "__main__":

@@ -2,13 +2,9 @@
 
 import operator
 import resource
-import shlex
-import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 from tokenizers import Tokenizer
@@ -16,10 +12,9 @@ from tokenizers import Tokenizer
 from load_tests.chat.model import Model
 from load_tests.chat.process import foreign_cpu_s
 from load_tests.chat.results import DISTURBING_CORES, BenchmarkError
-from load_tests.chat.servers import Setup, headrace_serve
 from load_tests.fleet import simulated_engine
 from load_tests.fleet.crowd import Crowd
-from load_tests.fleet.engine import running
+from load_tests.fleet.simulated_servers import Layout, serving
 from load_tests.fleet.tables import table, verdict, with_disturbances
 from load_tests.terminal import say
 
@@ -38,19 +33,19 @@ class Load:
 @dataclass(frozen=True)
 class StreamsRun:
     load: Load
-    stream_processes: int
+    layout: Layout
     most_open: int
     events: int
     wall_s: float
     main_cpu_s: float
     server_cpu_s: float
-    """Of the main process and the stream processes."""
+    """Of the main processes and the stream processes."""
 
     disturbed: bool = False
 
     @property
     def name(self) -> str:
-        return f"{self.load.step_s * 1000:g} ms steps, {self.stream_processes} stream processes"
+        return f"{self.load.step_s * 1000:g} ms steps, {self.layout.name}"
 
     def figures(self) -> dict[str, str]:
         tokens = self.load.streams * self.load.output_tokens
@@ -62,9 +57,9 @@ class StreamsRun:
             "tokens/s offered, with all open": f"{self.load.streams / self.load.step_s:,.0f}",
             "tokens/s delivered": f"{tokens / self.wall_s:,.0f}",
             "SSE events/s delivered": f"{self.events / self.wall_s:,.0f}",
-            "main process's CPU for a token, µs": f"{self.main_cpu_s / tokens * 1e6:.1f}",
+            "main processes' CPU for a token, µs": f"{self.main_cpu_s / tokens * 1e6:.1f}",
             "the same for an event, µs": f"{self.main_cpu_s / self.events * 1e6:.1f}",
-            "cores that the server used": f"{self.server_cpu_s / self.wall_s:.2f}",
+            "cores that the servers used": f"{self.server_cpu_s / self.wall_s:.2f}",
         }
 
 
@@ -82,48 +77,35 @@ class Streams:
 
 
 async def measure_streams(
-    model: Model, loads: Sequence[Load], stream_processes: Sequence[int]
+    model: Model, loads: Sequence[Load], layouts: Sequence[Layout]
 ) -> Streams:
-    return Streams([await _run(model, load, count) for load in loads for count in stream_processes])
+    return Streams([await _run(model, load, layout) for load in loads for layout in layouts])
 
 
-async def _run(model: Model, load: Load, stream_processes: int) -> StreamsRun:
+async def _run(model: Model, load: Load, layout: Layout) -> StreamsRun:
     if load.output_tokens > simulated_engine.MAX_OUTPUT_TOKENS:
         raise BenchmarkError(f"a stream has at most {simulated_engine.MAX_OUTPUT_TOKENS} tokens")
     _allow_descriptors(load.streams + _SPARE_DESCRIPTORS)
-    say(f"{load.streams} streams, {load.step_s} s a step, {stream_processes} stream processes")
+    say(f"{load.streams} streams, {load.step_s} s a step, {layout.name}")
     prompts = [model.prompts.text(number, words=10) for number in range(load.streams)]
-    with tempfile.TemporaryDirectory() as folder:
-        flags: list[object] = [
-            *("--engine-python", f"embedded={stand_in_interpreter(Path(folder), load.step_s)}"),
-            *("--stream-processes", stream_processes),
-        ]
-        async with running([headrace_serve(Setup(model, "bf16", load.streams), flags)]) as [server]:
-            crowd = Crowd(server.port, (await server.openai()).model, load.output_tokens)
-            main = psutil.Process(server.pid)
-            others = [e for e in main.children() if simulated_engine.__file__ not in e.cmdline()]
+    async with serving(model, layout, load.step_s) as (servers, workers):
+        name = (await servers[0].openai()).model
+        crowd = Crowd([server.port for server in servers], name, load.output_tokens)
+        mains = [psutil.Process(server.pid) for server in servers]
+        children = [child for main in mains for child in main.children()]
+        others = [each for each in children if simulated_engine.__file__ not in each.cmdline()]
 
-            def clocks() -> tuple[float, ...]:
-                own_s = [sum(each.cpu_times()[:2]) for each in (main, *others)]
-                return time.perf_counter(), own_s[0], sum(own_s), foreign_cpu_s(server)
+        def clocks() -> tuple[float, ...]:
+            main_s, other_s = (sum(sum(e.cpu_times()[:2]) for e in own) for own in (mains, others))
+            return time.perf_counter(), main_s, main_s + other_s, foreign_cpu_s(*servers, *workers)
 
-            before = clocks()
-            await crowd.ask(prompts, _simulated_text(model, load.output_tokens))
-            wall_s, main_s, server_s, foreign_s = map(operator.sub, clocks(), before)
+        before = clocks()
+        await crowd.ask(prompts, _simulated_text(model, load.output_tokens))
+        wall_s, main_s, server_s, foreign_s = map(operator.sub, clocks(), before)
     disturbed = foreign_s > DISTURBING_CORES * wall_s
     return StreamsRun(
-        load, stream_processes, crowd.most_open, crowd.events, wall_s, main_s, server_s, disturbed
+        load, layout, crowd.most_open, crowd.events, wall_s, main_s, server_s, disturbed
     )
-
-
-def stand_in_interpreter(folder: Path, step_s: float, prefill_steps: int = 0) -> Path:
-    """Whatever module the server asks it to run, it runs the simulated engine."""
-    pace = str(step_s), str(prefill_steps)
-    command = shlex.join([sys.executable, "-P", simulated_engine.__file__, *pace])
-    script = folder / "simulated-engine"
-    script.write_text(f"#!/bin/sh\nexec {command}\n")
-    script.chmod(0o700)
-    return script
 
 
 def _simulated_text(model: Model, tokens: int) -> str:

@@ -16,7 +16,7 @@ from load_tests.chat.loads import ask_all
 from load_tests.chat.results import BenchmarkError, Run
 from load_tests.fleet.scrape import counter
 from load_tests.fleet.simulated_engine import FIRST_TOKEN_ID
-from load_tests.fleet.streams import stand_in_interpreter
+from load_tests.fleet.simulated_servers import stand_in_interpreter
 from load_tests.scaling import tiny
 from load_tests.scaling.growth import Costs
 from load_tests.scaling.meter import ROUNDS, Meter, spend
