@@ -209,7 +209,7 @@ def _keys_that_the_server_takes():
     ):
         (version := Path(folder, "m", "1")).mkdir(parents=True)
         (version / "model.json").touch()
-        language.read_language_version(Mock(config=ModelConfig()), version, "embedded")
+        language.read_language_version(Mock(config=ModelConfig()), version, "embedded", Serving())
     return taken
 
 

@@ -11,6 +11,7 @@ from headrace.core.toml_file import place_of
 from headrace.repository.language.worker_plans import interpreter_of
 from headrace.repository.layout import python_source
 from headrace.repository.layout.config_rules import faults_of_tensor_model
+from headrace.repository.layout.language import options_file
 from headrace.repository.layout.reading import Reading
 from headrace.repository.layout.tensors import TensorSource
 from headrace.repository.placement.needs import refuse_options
@@ -60,7 +61,7 @@ def inspect(
 
 def _inspect_options(source: ModelSource, found: Findings, reading: Reading) -> bool:
     """Says whether workers can be placed by them."""
-    file = reading.options_files[source.version]
+    file = options_file(reading.folder / str(source.version), source.groups[0].engine)
     parsers = (CALL_FORMS, source.tool_call_parser), (REASONING_FORMS, source.reasoning_parser)
     for forms, name in parsers:
         if name is not None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from headrace.core.errors import OperatorError, quoted
 from headrace.repository.layout.encoders import HUGGINGFACE, is_encoder
 from headrace.repository.layout.model_config import ConfigFile
-from headrace.repository.layout.serving_file import read_tensor_serving
+from headrace.repository.layout.serving_file import Serving
 from headrace.repository.source import EMBEDDED
 from headrace.workers.environments import ENGINES
 from headrace_backends.contract.kinds import BACKENDS, PLUG_IN_GROUP
@@ -18,7 +18,7 @@ _BY_FILE = {file: name for name, kind in BACKENDS.items() for file in kind.files
 _BY_FILE["model.xml"] = "openvino"
 
 
-def backend_of(file: ConfigFile, version: Path) -> str:
+def backend_of(file: ConfigFile, version: Path, serving: Serving) -> str:
     config = file.config
     named = config.backend or _BY_PLATFORM.get(config.platform, config.platform)
     if named == ENSEMBLE or config.HasField("ensemble_scheduling"):
@@ -37,8 +37,7 @@ def backend_of(file: ConfigFile, version: Path) -> str:
         return backend
     plug_ins = sorted(metadata.entry_points(group=PLUG_IN_GROUP).names)
     # Only a worker can tell which plug-ins another interpreter has.
-    serving_file = version.parent / "serving.toml"
-    if backend in plug_ins or (config.backend and read_tensor_serving(serving_file).python):
+    if backend in plug_ins or (config.backend and serving.python):
         return backend
     field = "backend" if config.backend or not named else "platform"
     if backend == "openvino":

@@ -11,7 +11,7 @@ from headrace.core.settings_file import (
 )
 from headrace.repository.layout.instance_groups import read_instances
 from headrace.repository.layout.model_config import ConfigFile
-from headrace.repository.layout.serving_file import worker_groups
+from headrace.repository.layout.serving_file import Serving, worker_groups
 from headrace.repository.source import ModelSource, describe_model
 
 
@@ -21,7 +21,9 @@ def options_file(version: Path, engine: str) -> Path:
     return version / ("model.yaml" if is_yaml else "model.json")
 
 
-def read_language_version(file: ConfigFile, version: Path, engine: str) -> ModelSource:
+def read_language_version(
+    file: ConfigFile, version: Path, engine: str, serving: Serving
+) -> ModelSource:
     folder, path = version.parent, options_file(version, engine)
     is_checkpoint = (version / "config.json").exists()
     if path.suffix == ".yaml":
@@ -60,7 +62,9 @@ def read_language_version(file: ConfigFile, version: Path, engine: str) -> Model
         base=version,
         revision=revision,
         chat_template=chat_template,
-        groups=worker_groups(folder / "serving.toml", engine, options, read_instances(file)),
+        groups=worker_groups(
+            folder / "serving.toml", serving, engine, options, read_instances(file)
+        ),
         tokenizer=tokenizer,
         tool_call_parser=tool_call_parser,
         reasoning_parser=reasoning_parser,

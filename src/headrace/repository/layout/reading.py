@@ -46,9 +46,7 @@ class Reading:
     where: Callable[[str], str] = str
     """The place of a field of its configuration."""
 
-    options_files: dict[int, Path] = field(default_factory=dict)
-    """An LLM's model.json or model.yaml, by version."""
-
+    folder: Path = Path()
     serving: Serving = field(default_factory=Serving)
     offer: Offer | None = None
 
@@ -117,7 +115,7 @@ def read_model(
     is_upload: bool = False,
     choose: Choose | None = None,
 ) -> Reading:
-    reading = Reading()
+    reading = Reading(folder=folder)
     try:
         if not folder.name.isprintable():
             raise OperatorError(
@@ -145,11 +143,12 @@ def _read_requested(
         with contextlib.suppress(OperatorError):
             own = ConfigFile.read(own_path)
     request_rules.check_override(given.config, own.config)
-    for version in chosen_versions(folder, given, choose):
+    serving = read_serving(folder / "serving.toml")
+    for version in _chosen(folder, _offer_of(folder, given, serving), choose):
         if own_path is None:
-            request_rules.check_upload(version, backend_of(given, version))
+            request_rules.check_upload(given, version, serving)
         else:
-            request_rules.check_code(given, own, version, backend_of(given, version))
+            request_rules.check_code(given, own, version, serving)
     _read_versions(folder, given, reading, choose)
 
 
@@ -161,11 +160,11 @@ def _read_versions(folder: Path, file: ConfigFile, reading: Reading, choose: Cho
 
     reading.where = file.where
     is_faulty = note(config_rules.faults_of_any_model(file.config, folder.name))
-    reading.serving = read_serving(folder / "serving.toml")
-    reading.offer = _offer_of(folder, file, reading.serving)
+    reading.serving = serving = read_serving(folder / "serving.toml")
+    reading.offer = _offer_of(folder, file, serving)
     for version in _chosen(folder, reading.offer, choose):
         try:
-            backend = backend_of(file, version)
+            backend = backend_of(file, version, serving)
             for name, place in unused_fields(file.config, backend).items():
                 reading.unused[name] = file.where(*place)
             if backend == ENSEMBLE:
@@ -173,14 +172,13 @@ def _read_versions(folder: Path, file: ConfigFile, reading: Reading, choose: Cho
                     continue
                 source: Source = read_ensemble_version(file, version)
             elif backend in ENGINES:
-                source = read_language_version(file, version, backend)
-                reading.options_files[int(version.name)] = path = options_file(version, backend)
+                source = read_language_version(file, version, backend, serving)
                 for name in unread_options(source.groups[0]):
-                    reading.unused[f"{name} ({UNREAD[name]})"] = str(path)
+                    reading.unused[f"{name} ({UNREAD[name]})"] = str(options_file(version, backend))
             elif note(config_rules.faults_of_tensor_model(file.config, is_complete=False)):
                 continue
             else:
-                source = read_tensor_version(file, version, backend)
+                source = read_tensor_version(file, version, backend, serving)
         except OperatorError as error:
             reading.faults.append(str(error))
         else:

@@ -7,18 +7,18 @@ Each check raises OperatorError.
 import contextlib
 import os
 import re
-import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
 from headrace.core.errors import OperatorError, quoted
 from headrace.core.protos.model_config_pb2 import ModelConfig
-from headrace.core.settings_file import read_optional_json_object, read_text, read_yaml_mapping
+from headrace.core.settings_file import read_optional_json_object, read_yaml_mapping
 from headrace.repository.hub.cache import INDEX_SUFFIX, shard_names
 from headrace.repository.layout.backend_choice import backend_of
 from headrace.repository.layout.config_rules import leaves_folder
 from headrace.repository.layout.encoders import HUGGINGFACE
 from headrace.repository.layout.model_config import ConfigFile
+from headrace.repository.layout.serving_file import Serving
 from headrace.repository.layout.tensors import ENVIRONMENT, MODEL_DIRECTORY
 from headrace.workers.environments import ENGINES
 from headrace_backends.contract.checkpoints import ALLOW_PICKLE
@@ -48,27 +48,26 @@ def check_override(given: ModelConfig, own: ModelConfig) -> None:
             raise OperatorError(_refusal(f"{quoted(key)} to {quoted(value)}"))
 
 
-def check_code(given: ConfigFile, own: ConfigFile, version: Path, backend: str) -> None:
+def check_code(given: ConfigFile, own: ConfigFile, version: Path, serving: Serving) -> None:
     """A checkpoint's own Python must not be run by calling it a Python model."""
-    if backend not in _PYTHON_FILES:
+    if (backend := backend_of(given, version, serving)) not in _PYTHON_FILES:
         return
     name, own_name = (
         f.config.default_model_filename or _PYTHON_FILES[backend] for f in (given, own)
     )
     with contextlib.suppress(OperatorError):
-        if name == own_name and backend_of(own, version) == backend:
+        if name == own_name and backend_of(own, version, serving) == backend:
             return
     if not leaves_folder(name) and os.path.exists((version / name).parent / "config.json"):  # noqa: PTH110 (any name)
         raise OperatorError(_refusal(f"the model to a checkpoint's {quoted(name)}"))
 
 
-def check_upload(version: Path, backend: str) -> None:
+def check_upload(given: ConfigFile, version: Path, serving: Serving) -> None:
     """Before any file that it names is read."""
-    if (serving := version.parent / "serving.toml").exists():
-        with contextlib.suppress(tomllib.TOMLDecodeError):  # told when it is read in earnest
-            for key in tomllib.loads(read_text(serving)).keys() & {"python", "extra_workers"}:
-                raise OperatorError(f"{serving}: {_refusal(repr(key))}")
-    if backend not in ENGINES and backend != HUGGINGFACE:
+    for key in ("python", "extra_workers"):
+        if getattr(serving, key) != getattr(Serving(), key):
+            raise OperatorError(f"{version.parent / 'serving.toml'}: {_refusal(repr(key))}")
+    if backend_of(given, version, serving) not in (*ENGINES, HUGGINGFACE):
         return
     for file in (*version.rglob("model.json"), *version.rglob("model.yaml")):
         read = read_yaml_mapping if file.suffix == ".yaml" else read_optional_json_object

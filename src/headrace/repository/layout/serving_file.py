@@ -56,10 +56,13 @@ def read_serving(path: Path) -> Serving:
 
 
 def worker_groups(
-    path: Path, engine: str, options: Mapping[str, object], instances: tuple[Instances, ...]
+    path: Path,
+    serving: Serving,
+    engine: str,
+    options: Mapping[str, object],
+    instances: tuple[Instances, ...],
 ) -> tuple[WorkerGroup, ...]:
     """The model's own workers, and those that the file adds, if there is one."""
-    serving = read_serving(path)
     if serving.stall_timeout_secs:
         key = "stall_timeout_secs"
         raise mistake(path, (key,), f"{key} is for tensor models: use --stall-timeout-secs")
@@ -104,9 +107,8 @@ def _extra_group(path: Path, extra: _ExtraWorkers, own: WorkerGroup) -> WorkerGr
     )
 
 
-def read_tensor_serving(path: Path) -> Serving:
+def for_tensor_model(path: Path, serving: Serving) -> Serving:
     """Its `python` is a command, or a path that holds from any folder."""
-    serving = read_serving(path)
     for key in ("extra_workers", "max_replicas", "own_workers"):
         if getattr(serving, key) != getattr(Serving(), key):
             raise mistake(path, (key,), f"{key} is for LLMs: use instance_group")

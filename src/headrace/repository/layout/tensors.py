@@ -10,7 +10,7 @@ from headrace.core.settings_file import read_text
 from headrace.pipelines.graph import steps_of
 from headrace.repository.layout.encoders import HUGGINGFACE, checkpoint_of
 from headrace.repository.layout.model_config import ConfigFile
-from headrace.repository.layout.serving_file import Serving, read_tensor_serving
+from headrace.repository.layout.serving_file import Serving, for_tensor_model
 from headrace.repository.source import HubModel
 from headrace_backends.contract.kinds import kind_of
 
@@ -53,7 +53,9 @@ def read_ensemble_version(file: ConfigFile, version: Path) -> EnsembleSource:
     return EnsembleSource(folder.name, int(version.name), file, _labels(file, folder))
 
 
-def read_tensor_version(file: ConfigFile, version: Path, backend: str) -> TensorSource:
+def read_tensor_version(
+    file: ConfigFile, version: Path, backend: str, serving: Serving
+) -> TensorSource:
     folder = version.parent.absolute()
     model = _model_file(file.config, folder / version.name, backend)
     location = checkpoint_of(model) if backend == HUGGINGFACE else model
@@ -68,7 +70,7 @@ def read_tensor_version(file: ConfigFile, version: Path, backend: str) -> Tensor
         file,
         labels,
         environment,
-        read_tensor_serving(folder / "serving.toml"),
+        for_tensor_model(folder / "serving.toml", serving),
         location if isinstance(location, HubModel) else None,
     )
 
