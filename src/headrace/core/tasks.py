@@ -1,9 +1,10 @@
-"""Two ways to wait for work that asyncio lacks."""
+"""Ways to run work and wait for it that asyncio lacks."""
 
 import asyncio
 import concurrent.futures
+import contextlib
 import threading
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -17,6 +18,17 @@ async def together(work: Iterable[Coroutine[Any, Any, None]]) -> None:
                 group.create_task(each)
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
+
+
+@contextlib.asynccontextmanager
+async def in_background(work: Callable[[], Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
+    """It is cancelled at the block's end. Unlike in a task group, its failure spares the block."""
+    task = asyncio.create_task(work())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 async def on_daemon_thread(work: Callable[[], _T]) -> _T:

@@ -5,9 +5,10 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 from headrace.core.errors import ConflictError, InternalError, UnknownWorkerError
+from headrace.core.tasks import in_background
 from headrace.fleet.replica import Replica
 from headrace.fleet.replicas import Replicas
 from headrace.fleet.scaling import Bounds, Pressure, Trend, decide
@@ -29,14 +30,8 @@ class Scaler:
         self._leaving: list[Replica] = []
         self._is_adding = False
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        task = asyncio.create_task(self._run())
-        try:
-            yield
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
+    def running(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return in_background(self._run)
 
     async def _run(self) -> None:
         trend = Trend()

@@ -6,11 +6,12 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 
 import msgspec
 
 from headrace.core.errors import OperatorError
+from headrace.core.tasks import in_background
 from headrace.repository.ray.bundles import Resources, placeable
 from headrace.repository.ray.messages import Cancel, Nodes, Order, Setup, Trouble, line_of
 from headrace.workers.environments import SERVER_KEYS
@@ -40,14 +41,8 @@ class RayCluster:
         self._orders: dict[str, tuple[Order, Callable[[str], None]]] = {}
         self._driver: subprocess.Popen[bytes] | None = None
 
-    @contextlib.asynccontextmanager
-    async def open(self) -> AsyncIterator[None]:
-        task = asyncio.create_task(self._keep_driver())
-        try:
-            yield
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
+    def open(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return in_background(self._keep_driver)
 
     async def nodes(self) -> list[Resources]:
         """Raises OperatorError if the cluster cannot be used."""
