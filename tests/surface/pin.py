@@ -144,7 +144,7 @@ def _names():
     for forms in (CALL_FORMS, REASONING_FORMS):
         tables[forms.title] = [*forms.built_in, registry._NONE]
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    tables["extra"] = project["optional-dependencies"]
+    tables["extra"] = project["optional-dependencies"].keys() - {"dev"}
     for kind, table in tables.items():
         yield from (f"name of {kind} {name}" for name in table)
     yield f"name of engine tensorrt-llm = {engine_named('tensorrt-llm')}"

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 
@@ -29,3 +29,11 @@ def with_flag_groups(
         return run
 
     return decorate
+
+
+def without(group: Callable[..., object], names: Collection[str]) -> Callable[..., object]:
+    """For a command that lacks some of a group's flags. They keep their defaults."""
+    kept = [each for name, each in inspect.signature(group).parameters.items() if name not in names]
+    lesser = functools.partial(group)
+    lesser.__signature__ = inspect.Signature(kept)  # type: ignore[attr-defined]
+    return lesser

@@ -8,7 +8,6 @@ from typing import Any
 import typer
 
 from headrace.cli.flags import parse_switch, variable_of
-from headrace.telemetry.log_settings import FORMATS
 
 
 def _number(least: int) -> Callable[[str], int]:
@@ -100,7 +99,6 @@ HONOURED: dict[str, Callable[[str], Any]] = {
     "default-max-batch-size": _number(0),
     **dict.fromkeys(("log-info", "log-warning", "log-error"), parse_switch),
     "log-verbose": _verbosity,
-    "log-format": _one_of(*FORMATS),
     "log-file": str,
     "trace-file": str,
     "trace-level": _one_of("OFF", "TIMESTAMPS", "TENSORS", "MIN", "MAX"),

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import logging
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from headrace.cli.cluster_flags import JoinFlags
-from headrace.cli.engine_flags import EngineFlags, unknown_flag
-from headrace.cli.flag_groups import with_flag_groups
+from headrace.cli.engine_flags import EngineFlags, parse_engine_flags, unknown_flag
+from headrace.cli.flag_groups import with_flag_groups, without
 from headrace.cli.flags import EnginePython, flag, parse_interpreters
 from headrace.cli.log_flags import LogFlags
 from headrace.cli.model_flags import ModelFlags
@@ -28,10 +28,19 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_FOR_THE_SERVER = ("chat_template", "tool_call_parser", "reasoning_parser", "lora_modules")
+_NOT_A_WORKERS = {
+    **dict.fromkeys(
+        ("replicas", "max_replicas", "prefill_replicas"),
+        "this command is one replica, so run it again for another",
+    ),
+    **dict.fromkeys(
+        ("chat_template", "tool_call_parser", "reasoning_parser", "lora_modules"),
+        "give it to `headrace serve`",
+    ),
+}
 
 
-@with_flag_groups(joining=JoinFlags, logs=LogFlags, one_model=ModelFlags)
+@with_flag_groups(joining=JoinFlags, logs=LogFlags, one_model=without(ModelFlags, _NOT_A_WORKERS))
 def worker(
     context: typer.Context,
     model: Annotated[
@@ -63,9 +72,9 @@ def worker(
     the model's name on the servers, if that is not MODEL.
     """
     logs.start()
+    _refuse_server_flags(engine_flags or ())
     if engine_flags and one_model.engine_name == EMBEDDED:
         raise unknown_flag(engine_flags[0], context)
-    _refuse_server_flags(one_model)
     source = one_model.source(model, engine_flags or ())
     source = dataclasses.replace(source, groups=(dataclasses.replace(source.groups[0], role=role),))
 
@@ -86,12 +95,10 @@ def worker(
     uvloop.run(_run(make, exit_timeout_secs, marker_of(ready_file)))
 
 
-def _refuse_server_flags(flags: ModelFlags) -> None:
-    if flags.replicas not in (None, 1) or flags.prefill_replicas or flags.max_replicas:
-        raise OperatorError("this command is one replica: run it again for another")
-    for name in _FOR_THE_SERVER:
-        if getattr(flags, name):
-            raise OperatorError(f"--{name.replace('_', '-')} is for the server")
+def _refuse_server_flags(engine_flags: Sequence[str]) -> None:
+    for name in parse_engine_flags(engine_flags):
+        if remedy := _NOT_A_WORKERS.get(name):
+            raise OperatorError(f"--{name.replace('_', '-')} is for the server: {remedy}")
 
 
 async def _run(

@@ -38,6 +38,7 @@ def test_unknown_flags_become_the_engines_options():
         (["--engine=vllm", "--engine-python=vllm=/no/python"], "/no/python, does not exist"),
         (["--engine-python=vllm"], "ENGINE=INTERPRETER"),
         (["--router=random"], "least-loaded"),
+        (["--log-format=xml"], "not one of default, ISO8601, json"),
     ],
 )
 def test_a_wrong_flag_stops_the_start_with_one_line(tiny_checkpoint, flags, cause):

@@ -160,7 +160,6 @@ def test_no_security_flag_is_passed_over(flag):
         "--exit-timeout-secs",
         "--model-load-thread-count=0",
         "--model-config-name=../other",
-        "--log-format=xml",
         "--trace-config=rate",
         "--trace-config=opentelemetry,url=ftp://host",
         "--trace-config=opentelemetry,resource=name",

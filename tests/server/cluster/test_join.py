@@ -198,6 +198,8 @@ def test_joined_workers_follow_reloads_and_new_versions(
         ("worker --join=localhost", WITH_SECRET, "is not HOST:PORT"),
         ("worker --join=localhost:1 --join-ssl-ca-certs=/nowhere", WITH_SECRET, "cannot use"),
         ("worker --join=localhost:1 --replicas=2", WITH_SECRET, "one replica"),
+        ("worker --join=localhost:1 --engine=vllm --chat-template=x", {}, "is for the server"),
+        ("worker --join=localhost", WITH_SECRET | {"HEADRACE_REPLICAS": "0"}, "is not HOST:PORT"),
         ("worker --join=localhost:1 --peer-host=0.0.0.0", WITH_SECRET, "no address that another"),
     ],
 )
