@@ -47,7 +47,7 @@ async def answer(services: Services, exchange: Exchange, call: Call, reply: Repl
             request = replace(request, caller=services.caller)
             model, version = services.catalog.route_text(call.model, request)
             if version is not None and not generations:
-                headers.append((b"x-headrace-version", b"%d" % version))
+                headers.append((b"x-headrace-model-version", b"%d" % version))
             generations.append(await held.enter_async_context(model.generate(request)))
         await _send(exchange, call, generations, reply, headers, services.stream_processes)
 

@@ -357,7 +357,7 @@ def test_a_conversation_stays_on_one_version_whatever_the_route(op, chat):
             model="chat", messages=messages
         )
         word = answer.parse().choices[0].message.content[:3]
-        assert answer.headers["x-headrace-version"] == {"old": "1", "new": "2"}[word]
+        assert answer.headers["x-headrace-model-version"] == {"old": "1", "new": "2"}[word]
         return word
 
     openings = [[{"role": "user", "content": f"Hello {n}"}] for n in range(24)]
@@ -386,7 +386,7 @@ def test_one_tenants_chat_does_not_move_anothers_that_opened_alike(op, chat):
         messages = [{"role": r, "content": t} for r, t in zip(roles, turns, strict=False)]
         body, headers = {"model": "chat", "messages": messages}, {"x-headrace-tenant": tenant}
         answer = op.server.http.post("/v1/chat/completions", json=body, headers=headers)
-        return answer.headers["x-headrace-version"]
+        return answer.headers["x-headrace-model-version"]
 
     op.ask("PUT", "chat", percent=0)
     assert version("ann", "Hi") == "1"
