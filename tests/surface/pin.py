@@ -1,6 +1,7 @@
 """The public surface, one fact a line. Run as a module, it adds the new ones to public.txt."""
 
 import dataclasses
+import json
 import re
 import tempfile
 import tomllib
@@ -21,6 +22,7 @@ from headrace.cli.flags import variable_of
 from headrace.core.protos.model_config_pb2 import ModelConfig
 from headrace.repository.layout import language
 from headrace.repository.layout.serving_file import Serving
+from headrace.repository.layout.unread_options import AS_IT_IS
 from headrace.repository.placement import description
 from headrace.telemetry.metrics import Outcome
 from headrace.text.forms import registry
@@ -102,6 +104,8 @@ def _commands():
         if name not in triton_flags.REFUSED:
             yield f"command headrace serve --{name} (Triton's)"
             yield f"variable {variable_of(name)}"
+    for name, value in AS_IT_IS.items():
+        yield f"command headrace serve --{name.replace('_', '-')} = {json.dumps(value)} (vLLM's)"
 
 
 def _command(words, command):

@@ -7,18 +7,19 @@ import typer
 
 from headrace.cli.engine_flags import with_engine_flags_wrapped
 from headrace.cli.flags import TRUTH
-from headrace.cli.vllm_flags import refuse_vllm_flags
+from headrace.cli.vllm_flags import refuse_short_flags, without_vllm_flags
 
 
 def for_parser(arguments: Sequence[str], serve: Any) -> list[str]:
     """`serve` is the parser's command."""
-    refuse_vllm_flags(arguments)
+    refuse_short_flags(arguments)
     options = serve.params
     negations = {each.opts[0]: each.secondary_opts[0] for each in options if each.secondary_opts}
     known = [name for each in options for name in (*each.opts, *each.secondary_opts)]
-    return with_engine_flags_wrapped(
+    wrapped = with_engine_flags_wrapped(
         without_switch_values(arguments, negations), ["--help", *known]
     )
+    return list(without_vllm_flags(wrapped))
 
 
 def without_switch_values(arguments: Sequence[str], negations: dict[str, str]) -> list[str]:

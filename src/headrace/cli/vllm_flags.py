@@ -1,10 +1,11 @@
 """The flags of `vllm serve` that Headrace does not take, each with what to do in its place."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import typer
 
-from headrace.repository.layout.unread_options import UNREAD
+from headrace.cli.engine_flags import CARRIER, parse_engine_flags
+from headrace.repository.layout.unread_options import UNREAD, changes_nothing
 
 _ALWAYS_ON = "remove it, as that is always on"
 
@@ -27,11 +28,26 @@ _REMEDIES = {
 }
 
 
-def refuse_vllm_flags(arguments: Iterable[str]) -> None:
+def refuse_short_flags(arguments: Iterable[str]) -> None:
+    """Before engine flags are wrapped, as one of those would take it for its value."""
     for argument in arguments:
-        # vLLM takes either spelling. A value is never shown, as it may be a token.
-        flag = argument.partition("=")[0].replace("_", "-")
-        if flag in _REMEDIES:
-            raise typer.TyperException(
-                f"vLLM's {flag} would have no effect here: {_REMEDIES[flag]}"
-            )
+        if not argument.startswith("--"):
+            _refuse(argument)
+
+
+def without_vllm_flags(wrapped: Iterable[str]) -> Iterator[str]:
+    """Drops those that change nothing, and refuses the others."""
+    for argument in wrapped:
+        carrier, _, entry = argument.partition("=")
+        if carrier == CARRIER:
+            if changes_nothing(*parse_engine_flags([entry]).popitem()):
+                continue
+            _refuse(f"--{entry}")
+        yield argument
+
+
+def _refuse(argument: str) -> None:
+    # vLLM takes either spelling. A value is never shown, as it may be a token.
+    flag = argument.partition("=")[0].replace("_", "-")
+    if flag in _REMEDIES:
+        raise typer.TyperException(f"vLLM's {flag} would have no effect here: {_REMEDIES[flag]}")

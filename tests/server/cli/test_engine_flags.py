@@ -1,6 +1,9 @@
 import pytest
+import typer
 
+from headrace.cli.arguments import for_parser
 from headrace.cli.engine_flags import CARRIER, parse_engine_flags, with_engine_flags_wrapped
+from headrace.cli.entry import app
 from tests.server.running_server import run_headrace
 
 
@@ -19,6 +22,16 @@ def test_unknown_flags_become_the_engines_options():
         "load_format": "auto",
         "swap": False,
     }
+
+
+def test_vllms_flags_that_ask_for_what_happens_anyway_are_passed_over():
+    given = """serve M --generation-config auto --stream_interval=1 --enable-auto-tool-choice
+        --host h --no-enable-log-requests --override-generation-config {} --load-format auto"""
+    serve = typer.main.get_command(app).commands["serve"]
+    assert for_parser(given.split(), serve) == ["serve", "M", "--host", "h"]
+    for other in ("--stream-interval 2", "--stream-interval", "--enforce-eager -dp 2"):
+        with pytest.raises(typer.TyperException, match="would have no effect"):
+            for_parser(["serve", "M", *other.split()], serve)
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,13 @@ def test_an_option_that_only_vllms_front_end_reads_is_named_but_loads(model):
     assert source_of(folder).groups[0].options["seed"] == 1
 
 
+@pytest.mark.parametrize("engine", ["embedded", "vllm"])
+def test_an_option_that_asks_for_what_happens_anyway_is_passed_over(model, engine):
+    options = {"model": "org/model", "generation_config": "auto", "download_dir": None}
+    folder = model(f'backend: "{engine}"', json.dumps(options))
+    assert (read_model(folder).unused, source_of(folder).groups[0].options) == ({}, {})
+
+
 def test_each_field_that_an_llm_does_not_act_on_is_named_with_its_line(model):
     unused = read_model(model(config=TRITON_CONFIG)).unused
     assert {name: place.rpartition(", ")[2] for name, place in unused.items()} == {

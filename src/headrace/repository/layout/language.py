@@ -12,6 +12,7 @@ from headrace.core.settings_file import (
 from headrace.repository.layout.instance_groups import read_instances
 from headrace.repository.layout.model_config import ConfigFile
 from headrace.repository.layout.serving_file import Serving, worker_groups
+from headrace.repository.layout.unread_options import changes_nothing
 from headrace.repository.source import ModelSource, describe_model
 
 
@@ -39,6 +40,8 @@ def read_language_version(
         raise OperatorError(
             f"{version} has no model: add a checkpoint, or a file such as model.onnx or model.json"
         )
+    for key in [key for key, value in options.items() if changes_nothing(key, value)]:
+        del options[key]
 
     def take(key: str) -> str | None:
         value = options.pop(key, None)

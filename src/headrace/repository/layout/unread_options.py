@@ -28,6 +28,31 @@ UNREAD = {
 }
 """Each with what to do in its place."""
 
+AS_IT_IS: dict[str, object] = {
+    "generation_config": "auto",
+    "override_generation_config": {},
+    "allowed_local_media_path": "",
+    "reasoning_parser_plugin": "",
+    "tool_parser_plugin": "",
+    "stream_interval": 1,
+    "enable_log_requests": False,
+    "tokenizer_mode": "auto",
+    "load_format": "auto",
+    "data_parallel_size": 1,
+    "api_server_count": 1,
+    "enable_auto_tool_choice": True,
+    "enable_prompt_tokens_details": True,
+    "enable_request_id_headers": True,
+}
+"""With these values they ask for what happens anyway, so they are passed over on every engine."""
+
+
+def changes_nothing(name: str, value: object) -> bool:
+    if value is None:
+        return name in UNREAD
+    # To Python, True is 1.
+    return type(value) is type(AS_IT_IS.get(name)) and value == AS_IT_IS[name]
+
 
 def unread_options(group: WorkerGroup) -> Iterator[str]:
     """Those that the group was given. The embedded engine and TensorRT-LLM refuse them anyway."""
