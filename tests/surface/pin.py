@@ -24,6 +24,9 @@ from headrace.repository.layout import language
 from headrace.repository.layout.serving_file import Serving
 from headrace.repository.layout.unread_options import AS_IT_IS
 from headrace.repository.placement import description
+from headrace.repository.rollouts import shadow
+from headrace.telemetry.inference import FailureReason
+from headrace.telemetry.log_settings import FORMATS
 from headrace.telemetry.metrics import Outcome
 from headrace.text.forms import registry
 from headrace.text.forms.registry import CALL_FORMS, REASONING_FORMS
@@ -33,9 +36,11 @@ from headrace_backends.contract.kinds import BACKENDS, PLUG_IN_GROUP
 from headrace_backends.plug_in import PlugInModel
 from headrace_engines.contract import embedded_options, engine_pb2
 from headrace_engines.contract.embedded_options import Options
+from headrace_engines.embedded.native import targets
 from headrace_engines.embedded.native.library import KERNELS_VARIABLE
 from tests.manual import CHECKOUT
 from tests.server.access.doors import cold_routes, http_routes, rpcs
+from tests.surface.logs import audit_lines, log_fields
 from tests.surface.metrics import metrics
 
 FILE = Path(__file__).with_name("public.txt")
@@ -54,7 +59,7 @@ def pinned():
 
 def current():
     parts = _routes, _admin, _spelt_in_source, _commands, _python, _names, _metrics, _files
-    parts += _option_words, _engine_proto
+    parts += _logs, _option_words, _engine_proto
     return {line for part in parts for line in part()}
 
 
@@ -99,6 +104,11 @@ def _spelt_in_source():
 def _commands():
     yield from _command("headrace", typer.main.get_command(app))
     yield f"variable {KERNELS_VARIABLE}"
+    # Not `targets()`, which has only this machine's.
+    for each in vars(targets).values():
+        if isinstance(each, targets.Target):
+            yield f"variable {KERNELS_VARIABLE} = {each.name}"
+    yield from (f"command headrace serve --log-format = {name}" for name in FORMATS)
     yield from (f"command headrace bench --sweep = {name}" for name in bench_plan._SWEPT)
     for name in triton_flags.NAMES:
         if name not in triton_flags.REFUSED:
@@ -159,8 +169,20 @@ def _names():
 def _metrics():
     for name, kind, labels in metrics():
         yield f"metric {name} {kind} {{{', '.join(labels)}}}"
-    for outcome in typing.get_args(Outcome):
-        yield f"metric headrace_requests_total outcome = {outcome}"
+    words = {
+        "headrace_requests_total outcome": Outcome,
+        "headrace_rollout_shadow_total outcome": shadow.Result,
+        "nv_inference_request_failure reason": FailureReason,
+    }
+    for label, literal in words.items():
+        yield from (f"metric {label} = {word}" for word in typing.get_args(literal))
+
+
+def _logs():
+    yield from (f"log {kind} {name}" for kind, name in log_fields())
+    for line in audit_lines():
+        yield from (f"audit field {name}" for name in line)
+        yield f"audit field outcome = {line['outcome']}"
 
 
 def _files():

@@ -7,11 +7,14 @@ import numpy as np
 
 from headrace.access.keys import Keys
 from headrace.access.rights import Right
+from headrace.bench.inputs import read_examples
+from headrace.bench.trace import arrivals_s, read_trace
 from headrace.core.inference import Tensor
 from headrace.core.signature import Signature, TensorSpec
-from headrace.core.state_folder import StateFolder
+from headrace.core.state_folder import StateFolder, default_state_directory
 from headrace.repository.layout.reading import read_model
 from headrace.repository.layout.serving_file import read_serving
+from headrace.repository.placement.description import described_machine
 from headrace.repository.rollouts.plan import Offer, Plan, followed
 from headrace.repository.source import HubModel
 from headrace.telemetry.drift.baseline import Baseline
@@ -44,11 +47,44 @@ def test_an_llms_files_give_the_same_workers():
     assert (options.max_lora_rank, options.speculative_config.prompt_lookup_max) == (32, 4)
 
 
+def test_tritons_files_for_adapters_and_for_tensorrt_llm_mean_the_same():
+    (tuned,) = read_model(SAMPLES / "repository/tuned").sources
+    assert tuned.adapters == {"sql": HubModel("org/sql-adapter")}
+    assert tuned.groups[0].options["enable_lora"] is tuned.groups[0].options["allow_pickle"] is True
+    (source,) = read_model(SAMPLES / "repository/trtllm").sources
+    assert (source.location, source.groups[0].engine) == (HubModel("org/chat"), "tensorrtllm")
+    assert source.groups[0].options == {
+        "tensor_parallel_size": 2,
+        "kv_cache_config": {"free_gpu_memory_fraction": 0.8},
+    }
+
+
+def test_a_machines_file_describes_the_same_machine():
+    machine = described_machine(str(SAMPLES / "machine.toml"))
+    assert machine.memory_bytes == 512 << 30
+    gpus = [(gpu.memory_bytes >> 30, gpu.node) for gpu in machine.gpus]
+    assert (gpus, [*machine.links]) == ([(80, 1), (80, 1), (24, 0)], [{0, 1}])
+
+
+def test_the_files_of_a_benchmark_give_the_same_requests():
+    trace = read_trace(SAMPLES / "bench/trace.jsonl")
+    assert [(each.input_length, each.output_length) for each in trace] == [(700, 52), (9, 3)]
+    assert arrivals_s(trace) == [0, 1.5]
+    flat, shaped = (each["ids"] for each in read_examples(SAMPLES / "bench/inputs.json"))
+    assert (flat, shaped.content, shaped.shape) == ([101, 102], [1, 2, 3, 4], (2, 2))
+
+
 def test_a_tensor_models_serving_file_means_the_same():
     serving = read_serving(RANKER)
     assert (serving.background, serving.stall_timeout_secs, serving.calls) == (True, 30, ("chat",))
     assert (serving.rollout.mode, serving.rollout.percent) == ("shadow", 25)
     assert (serving.objectives.percentile, serving.drift.ignore) == (99, ("request_id",))
+
+
+def test_saved_state_is_looked_for_where_it_was_left(monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", "/state")
+    folder = default_state_directory(["s3://bucket/models", "/models"])
+    assert folder == Path("/state/headrace/194c0372ff6756b2")
 
 
 def test_a_saved_rollout_goes_on_where_it_was():

@@ -53,6 +53,8 @@ class Deed:
     tenant: str
     peer: str
     request_id: str
+    reason: str = ""
+    """For one that the server did by itself."""
 
     def __enter__(self) -> Self:
         return self
@@ -66,6 +68,8 @@ class Deed:
         outcome = "ok" if error is None else "refused" if isinstance(error, _REFUSALS) else "failed"
         fields = {name: getattr(self, name) for name in ("key", "tenant", "peer", "action")}
         fields |= {"target": self.target, "outcome": outcome, "request_id": self.request_id}
+        if self.reason:
+            fields["reason"] = self.reason
         if error is not None:
             is_told = isinstance(error, errors.RequestError)
             fields["error"] = str(error) if is_told else type(error).__name__

@@ -11,7 +11,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from headrace.access.audit import AUDIT_LOG
+from headrace.access.audit import Deed
 from headrace.core.errors import ConflictError, InternalError, OperatorError
 from headrace.core.state_folder import StateFolder
 from headrace.repository.catalog import Catalog
@@ -187,9 +187,16 @@ class Rollouts:
             return
         self._drop(name, version, reason)
         self.of[name].rollbacks["automatic"] += 1
-        deed = {"key": "", "tenant": "", "peer": "objectives", "action": "rollout.rollback"}
         told = self.of[name].plan.reason
-        AUDIT_LOG.write(deed | {"target": name, "outcome": "ok", "request_id": "", "reason": told})
+        Deed(
+            "rollout.rollback",
+            name,
+            key="",
+            tenant="",
+            peer="objectives",
+            request_id="",
+            reason=told,
+        ).end(None)
         self._saving.add(task := asyncio.create_task(self._save_or_log(name)))
         task.add_done_callback(self._saving.discard)
 
