@@ -50,11 +50,21 @@ async def outlined(source: ModelSource | TensorSource) -> ModelSource | TensorSo
 
 
 def _as_tensor_model(source: ModelSource, folder: Path) -> TensorSource:
-    (group,) = source.groups
+    group, *prefillers = source.groups
     config = ModelConfig()
     instances = config.instance_group.add(name=HUGGINGFACE, count=group.instances[0].count)
-    texts = {"tokenizer": source.tokenizer, "chat_template": source.chat_template}
-    for name, value in {**group.options, **texts}.items():
+    of_llms = {
+        "tokenizer": source.tokenizer,
+        "chat_template": source.chat_template,
+        "tool_call_parser": source.tool_call_parser,
+        "reasoning_parser": source.reasoning_parser,
+        "lora_modules": source.adapters or None,
+        "max_replicas": group.max_replicas,
+        "prefill_replicas": prefillers or None,
+    }
+    if not group.count:
+        raise OperatorError("--replicas 0 is for LLMs, and this is an encoder")
+    for name, value in {**of_llms, **group.options}.items():
         if name == "max_num_seqs":
             config.max_batch_size = min(int(str(value)), 2**31 - 1)
         elif name == "device" and str(value) in _KINDS:
