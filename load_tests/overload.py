@@ -5,13 +5,15 @@ python -m load_tests.overload
 
 import argparse
 import asyncio
+import contextlib
+import gc
 import itertools
 import multiprocessing
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
@@ -60,7 +62,7 @@ class TritonPythonModel:
 @dataclass(frozen=True)
 class Plan:
     timeout_s: float
-    """Clients hang up after this, and a later answer would not be good."""
+    """Clients give up after this, and a later answer would not be good."""
 
     measured_s: float
     factors: list[int]
@@ -69,6 +71,14 @@ class Plan:
     def duration_s(self) -> float:
         """Measuring begins once clients are giving up, as until then any server does well."""
         return 2 * self.timeout_s + self.measured_s
+
+    def endpoint(self, scheme: str, port: int, headers: dict[str, str]) -> Endpoint:
+        """An HTTP client can give up only by closing its connection. A gRPC client sends its
+        timeout with the call, and keeps the connection."""
+        if scheme == "http":
+            return Endpoint(scheme, HOST, port, timeout_s=self.timeout_s, headers=headers)
+        headers = headers | {"grpc-timeout": f"{1000 * self.timeout_s:.0f}m"}
+        return Endpoint(scheme, HOST, port, timeout_s=2 * self.timeout_s, headers=headers)
 
     def goodput(self, run: Run) -> float:
         end = run.began_at + self.duration_s
@@ -154,9 +164,8 @@ async def measure(folder: Path, names: list[str], plan: Plan) -> list[Result]:
 async def _overload(name: str, server: ServerProcess, plan: Plan, prober: Executor) -> list[Result]:
     target, ports, results = TARGETS[name], server.ports, []
     port = ports[2 if target.scheme == "grpc" else 0]
-    endpoint = Endpoint(target.scheme, HOST, port, timeout_s=plan.timeout_s)
     # The peak: a full batch always waits, and nothing is refused or wasted.
-    with target.client(endpoint) as client:
+    with target.client(plan.endpoint(target.scheme, port, {})) as client:
         peak = plan.goodput(await closed_loop(target.sessions(client), 2 * _BATCH, plan.duration_s))
     if not peak:
         raise BenchmarkError(f"{name} answered nothing within {plan.timeout_s:g} s")
@@ -164,7 +173,7 @@ async def _overload(name: str, server: ServerProcess, plan: Plan, prober: Execut
     for headers, factor in itertools.product(({}, deadline), plan.factors):
         health = asyncio.wrap_future(prober.submit(worst_health_ms, ports[0], plan.duration_s))
         cpu_s = server.cpu_s(with_children=False)
-        with target.client(replace(endpoint, headers=headers)) as client:
+        with _never_pausing(), target.client(plan.endpoint(target.scheme, port, headers)) as client:
             run = await open_loop(target.sessions(client), poisson(factor * peak), plan.duration_s)
         offered, goodput = run.ended / plan.duration_s, plan.goodput(run)
         server_us = 1e6 * (server.cpu_s(with_children=False) - cpu_s) / run.ended
@@ -184,8 +193,20 @@ def worst_health_ms(port: int, duration_s: float) -> float:
             sessions = itertools.repeat([http.request("/v2/health/ready")])
             return await open_loop(sessions, poisson(_PROBES_PER_S), duration_s)
 
-    run = uvloop.run(probe())
+    with _never_pausing():
+        run = uvloop.run(probe())
     return float("inf") if run.failures else 1000 * max(each.total_s for each in run.replies)
+
+
+@contextlib.contextmanager
+def _never_pausing() -> Iterator[None]:
+    """A client's collection would pass for the server's delay, or end in a burst of requests."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        gc.collect()
 
 
 def render(results: list[Result]) -> str:

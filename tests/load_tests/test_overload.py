@@ -22,3 +22,11 @@ def test_each_goal_can_be_missed(goodput, health_ms, misses):
         render([Result("llm", 10, False, 1000, 100, goodput, health_ms, 50)]).count("missed")
         == misses
     )
+
+
+def test_a_grpc_client_sends_its_timeout_and_only_an_http_client_hangs_up_at_it():
+    plan, given = Plan(timeout_s=2, measured_s=4, factors=[10]), {"a": "b"}
+    http, grpc = (plan.endpoint(scheme, 1, given) for scheme in ("http", "grpc"))
+    assert (http.timeout_s, http.headers) == (2, given)
+    assert grpc.timeout_s > 2
+    assert grpc.headers == given | {"grpc-timeout": "2000m"}
