@@ -1,6 +1,7 @@
 """Listening sockets and their connections, from the first to the drain."""
 
 import asyncio
+import gc
 import logging
 import resource
 import socket
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _ACCEPTS_PER_TURN = 128
 _ACCEPT_AGAIN_S = 1.0
+_ACCEPTS_PER_COLLECTION = 256
 _MAX_CONNECTIONS = 100_000
 _MAX_TURNED_AWAY = 64
 
@@ -51,6 +53,7 @@ class Ports:
         self._arriving: set[asyncio.Task[None]] = set()
         self._expected: set[socket.socket] = set()
         """Accepted within the limit, and not yet among the admitted."""
+        self._accepted = 0
         self._is_draining = self._has_warned = False
         self._changed = asyncio.Event()
 
@@ -98,6 +101,11 @@ class Ports:
                 asyncio.get_running_loop().remove_reader(port.listener)
                 asyncio.get_running_loop().call_later(_ACCEPT_AGAIN_S, self._listen, port)
                 return
+            self._accepted += 1
+            if not self._accepted % _ACCEPTS_PER_COLLECTION:
+                # The collector waits for objects to grow in number. While as many connections end
+                # as begin they do not, and it would later walk thousands of connections at once.
+                gc.collect(1)
             if (cause := self._cause_to_turn_away()) is None:
                 self._expected.add(client)
             self._arriving.add(task := asyncio.create_task(self._open(port, client, cause)))

@@ -14,6 +14,7 @@ import pytest
 
 from headrace.api import patience
 from headrace.api.front_ends import front_ends
+from headrace.api.grpc.connection import Connection as GrpcConnection
 from headrace.api.services import Services
 from headrace.api.settings import ApiSettings
 from headrace.core import http2
@@ -176,5 +177,26 @@ def test_a_client_that_stops_in_the_middle_of_its_body_is_let_go(monkeypatch):
         async with connected("http") as (_, reader, writer):
             writer.write(http_request()[:1000])
             assert (await reader.read()).startswith(b"HTTP/1.1 408 ")
+
+    asyncio.run(scenario())
+
+
+def test_connections_that_come_and_go_are_collected_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("headrace.api.port._ACCEPTS_PER_COLLECTION", 4)
+
+    async def scenario():
+        async with connected("grpc") as (_, _, first):
+            with contextlib.ExitStack() as stack:
+                gc.disable()
+                stack.callback(gc.enable)
+                for _ in range(12):
+                    reader, writer = await asyncio.open_connection(
+                        *first.get_extra_info("peername")
+                    )
+                    stack.callback(writer.close)
+                    writer.write(http2.PREFACE)
+                    await ping(reader, writer)
+                young = gc.get_objects(0) + gc.get_objects(1)
+                assert 0 < sum(type(each) is GrpcConnection for each in young) <= 4
 
     asyncio.run(scenario())
