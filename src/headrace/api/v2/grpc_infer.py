@@ -105,12 +105,13 @@ def _reply(
     outcome: Outcome,
     last: bool,
 ) -> None:
+    if call.has_ended:
+        return
     try:
         response = response_in(outcome)
         if precedent is None or (parts := precedent.answer_for(model, response)) is None:
             if inference.is_slow_to_classify(asked, response):
-                if not call.has_ended:
-                    grpc_calls.run(call, _written(model, asked, response, response.parameters))
+                grpc_calls.run(call, _written(model, asked, response, response.parameters))
                 return
             parts = grpc_messages.write(model, asked, response, response.parameters)
             if precedent is not None:
