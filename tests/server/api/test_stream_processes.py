@@ -203,7 +203,7 @@ def test_none_has_the_servers_keys_or_outlives_its_kill(start_server, tmp_path):
     eventually(lambda: has_ended(process))
 
 
-def test_a_stalled_process_is_shunned_then_killed_and_cuts_only_what_it_holds(monkeypatch):
+def test_a_stalled_process_is_shunned_then_killed_and_cuts_only_what_it_holds(monkeypatch, caplog):
     async def scenario():
         processes, loop = pool.StreamProcesses(1), asyncio.get_running_loop()
         clients, loans = [], []
@@ -227,6 +227,8 @@ def test_a_stalled_process_is_shunned_then_killed_and_cuts_only_what_it_holds(mo
             assert not has_ended(process)
             assert await clients[0][0].read() == b""
             assert await clients[1][0].read(100) == b"not yet given"
+            while "made no progress for 2 s, and was killed" not in caplog.text:
+                await asyncio.sleep(0.01)
         assert has_ended(process)
         loans[1].transport.close()
         for _, writer in clients:

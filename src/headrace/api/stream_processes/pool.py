@@ -48,14 +48,15 @@ class StreamProcesses:
         while True:
             began = time.monotonic()
             try:
-                ending = how_it_ended(await self._run_one())
+                ending = await self._run_one()
             except OSError as error:
                 ending = f"cannot start: {error.strerror}"
             log.error("stream process %d %s", number, ending)
             failures = failures + 1 if time.monotonic() - began < STABLE_AFTER_S else 0
             await asyncio.sleep(restart_delay_s(failures))
 
-    async def _run_one(self) -> int:
+    async def _run_one(self) -> str:
+        """Says how it ended."""
         with contextlib.ExitStack() as held:
             batches, their_batches = map(held.enter_context, socket.socketpair())
             sockets, their_sockets = map(held.enter_context, socket.socketpair())
@@ -70,8 +71,10 @@ class StreamProcesses:
             held.callback(channel.abort)
             self._borrowers.append(borrower)
             held.callback(self._borrowers.remove, borrower)
-            await _watch(borrower, process)
-        return process.returncode
+            has_stalled = await _watch(borrower, process)
+        if has_stalled:
+            return f"made no progress for {STALL_S} s, and was killed"
+        return how_it_ended(process.returncode)
 
 
 def _launch(*descriptors: int) -> subprocess.Popen[bytes]:
@@ -88,8 +91,11 @@ def _launch(*descriptors: int) -> subprocess.Popen[bytes]:
     return process
 
 
-async def _watch(borrower: Borrower, process: subprocess.Popen[bytes]) -> None:
-    """Until it is lost. Its sockets are taken back only when it can no longer write to them."""
+async def _watch(borrower: Borrower, process: subprocess.Popen[bytes]) -> bool:
+    """Until it is lost. Says whether that was for a stall.
+
+    Its sockets are taken back only when it can no longer write to them.
+    """
     stalled_s = 0
     while not borrower.is_lost.is_set():
         awaited = borrower.sent
@@ -101,5 +107,7 @@ async def _watch(borrower: Borrower, process: subprocess.Popen[bytes]) -> None:
             # Its streams end or are taken back, so it would soon be the choice for every new one.
             borrower.takes_loans = False
         if stalled_s == STALL_S:
-            log.error("a stream process has made no progress for %d s", STALL_S)
             process.kill()
+            await borrower.is_lost.wait()
+            return True
+    return False
