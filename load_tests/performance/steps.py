@@ -60,15 +60,16 @@ def _chat(choice: _Choice) -> Iterator[Step]:
     quick = "--streams 1 --runs 1 --long-streams 1 2 --long-words 300"
     flags = [*choice.paths("vllm", "llama-server", "gguf-dir"), *["--avx2"] * options.avx2]
     for model in SHORT_NAMES:
-        loads = {f"chat/{model}": "short"}
+        loads = {f"chat/{model}": ["short", "turns"]}
         if model in options.long_models:
-            loads[f"long/{model}"] = "long"
+            loads[f"long/{model}"] = ["long"]
         names = [name for name in loads if choice.wants(name)]
         yield choice.step(
             names or list(loads),
             f"{command} --models {model} --widths bf16 int8",
             quick,
-            *("--loads", *map(loads.get, names), "--long-streams", *options.long_streams, *flags),
+            *("--loads", *(load for name in names for load in loads[name])),
+            *("--long-streams", *options.long_streams, *flags),
         )
     yield choice.step(["chat/int4"], f"{command} --widths int4 --loads short", quick, *flags)
 
@@ -82,11 +83,10 @@ def _speculation(choice: _Choice) -> Iterator[Step]:
 
 
 def _streams(choice: _Choice) -> Iterator[Step]:
-    command = "load_tests.fleet streams --stream-processes 0 1 2"
-    quick = "--streams 20 --tokens 5 --step-ms 10 --stream-processes 0 1"
-    yield choice.step(["streams/all"], command, quick)
+    command, quick = "load_tests.fleet streams", "--streams 20 --tokens 5 --step-ms 10"
+    yield choice.step(["streams/all"], f"{command} --stream-processes 0 1 2", quick)
     # Events get a fixed share of the time, so the server's capacity shows only under more tokens.
-    faster = "load_tests.fleet streams --step-ms 50 --tokens 600 --stream-processes 0 1"
+    faster = f"{command} --step-ms 15 --tokens 2000 --servers 1 2"
     yield choice.step(["streams/faster"], faster, quick)
 
 

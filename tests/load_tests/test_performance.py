@@ -51,8 +51,8 @@ def steps_of(*arguments):
 
 
 def test_chat_and_long_share_their_servers_and_each_can_run_alone():
-    assert "--loads short long " in steps_of("chat", "long")["chat/135M+long/135M"]
-    assert "--loads short --" in steps_of("chat")["chat/135M"]
+    assert "--loads short turns long " in steps_of("chat", "long")["chat/135M+long/135M"]
+    assert "--loads short turns --" in steps_of("chat")["chat/135M"]
     assert list(steps_of("long")) == ["long/135M"]
     assert list(steps_of("tensors/tiny")) == ["tensors/tiny"]
     with pytest.raises(BenchmarkError, match="there is no tensors/huge"):
