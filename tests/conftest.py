@@ -3,8 +3,15 @@
 import contextlib
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.server.running_server import TINY_FLAGS, RunningServer
+
+# By default Hypothesis fails an example that takes 200 ms, as any may on a busy machine.
+settings.register_profile(
+    "untimed", settings(), deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("untimed")
 
 
 @pytest.fixture(scope="session", autouse=True)
