@@ -24,6 +24,8 @@ from headrace.core.protos.inference_pb2 import ModelInferRequest
 from headrace.core.signature import Signature
 from headrace.repository.catalog import Catalog
 from headrace.telemetry.tracing import Tracer
+from tests.server.api.idle_time import run_in_idle_time
+from tests.server.running_server import PATIENCE_S
 
 SIZE = 1 << 20
 TENSOR = {"name": "INPUT0", "datatype": "UINT8", "shape": [SIZE]}
@@ -60,7 +62,7 @@ async def connected(wire, is_watched=False):
     services = Services.of(catalog, Mock(), ApiSettings(), loading)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listeners = (listener, None) if wire == "http" else (None, listener)
-        async with asyncio.timeout(10), front_ends(services, *listeners, None):
+        async with asyncio.timeout(PATIENCE_S), front_ends(services, *listeners, None):
             reader, writer = await asyncio.open_connection(*listener.getsockname())
             if wire == "grpc":
                 writer.write(http2.PREFACE + http2.frame(http2.SETTINGS, 0, 0))
@@ -178,7 +180,7 @@ def test_a_client_that_stops_in_the_middle_of_its_body_is_let_go(monkeypatch):
             writer.write(http_request()[:1000])
             assert (await reader.read()).startswith(b"HTTP/1.1 408 ")
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_connections_that_come_and_go_are_collected_a_few_at_a_time(monkeypatch):

@@ -17,6 +17,7 @@ from headrace.api.tls_layer import TlsLayer
 from headrace.core import http2
 from headrace.core.errors import BodyTooLargeError
 from headrace.core.inference import InferResponse, Tensor
+from tests.server.api.idle_time import run_in_idle_time
 from tests.server.api.test_grpc import BLOCK, OK, Wire
 from tests.server.api.test_letting_go import connected, http_request
 
@@ -45,7 +46,7 @@ def test_a_handshake_that_never_ends_is_cut(hasty):
         assert await asyncio.wait_for(reader.read(), 15) == b""
         writer.close()
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 @pytest.mark.parametrize("start", [b"GET / HTTP/1.1\r\nlong: ", http_request()[:1000]])
@@ -58,7 +59,7 @@ def test_a_request_that_trickles_is_refused(hasty, start):
                 writer.write(b"x")
             assert answer.result().startswith(b"HTTP/1.1 408 ")
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 @pytest.mark.parametrize("wire", ["http", "grpc"])
@@ -70,7 +71,7 @@ def test_an_idle_connection_is_closed(hasty, monkeypatch, wire):
             farewell = http2.frame(http2.GOAWAY, 0, 0, bytes(8))
             assert (await reader.read())[-len(farewell) :] == farewell * (wire == "grpc")
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 @pytest.mark.parametrize(
@@ -87,7 +88,7 @@ def test_a_head_or_a_trailer_has_limits(message):
             writer.write(message)
             assert b" 431 " in await reader.readline()
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_a_client_that_reads_nothing_is_dropped(hasty, monkeypatch):
@@ -104,7 +105,7 @@ def test_a_client_that_reads_nothing_is_dropped(hasty, monkeypatch):
             (await model.calls.get()).receiver(InferResponse((output,)), True)
             await dropped.wait()
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_a_call_that_is_never_read_is_reset(hasty):
@@ -116,7 +117,7 @@ def test_a_call_that_is_never_read_is_reset(hasty):
         assert (await until(wire, h2.events.StreamReset, id)).error_code == http2.Reason.CANCEL
         assert wire.server.outbox.unsent_bytes == 0
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_a_message_that_stops_halfway_fails_but_a_quiet_stream_goes_on(hasty):
@@ -129,7 +130,7 @@ def test_a_message_that_stops_halfway_fails_but_a_quiet_stream_goes_on(hasty):
         await wire.send(quiet, b"on")
         assert wire.answer(quiet) == ([b"on"], OK)
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_a_call_is_cancelled_at_its_grpc_timeout():
@@ -140,7 +141,7 @@ def test_a_call_is_cancelled_at_its_grpc_timeout():
         assert [wire.answer(id)[1][b"grpc-status"] for id in (short, wrong)] == [b"4", b"3"]
         assert wire.cancelled == [short]
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_a_flood_of_resets_ends_the_connection(monkeypatch):
@@ -155,7 +156,7 @@ def test_a_flood_of_resets_ends_the_connection(monkeypatch):
             wire.server.data_received(opening + http2.frame(http2.RST_STREAM, 0, id, bytes(4)))
         assert b"more than 100 calls were reset" in wire.sent
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_a_call_beyond_the_limit_on_streams_is_refused(monkeypatch):
@@ -167,7 +168,7 @@ def test_a_call_beyond_the_limit_on_streams_is_refused(monkeypatch):
         reset = await until(wire, h2.events.StreamReset)
         assert (reset.stream_id, reset.error_code) == (third, http2.Reason.REFUSED_STREAM)
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_a_message_is_measured_once_it_is_inflated():
@@ -178,7 +179,7 @@ def test_a_message_is_measured_once_it_is_inflated():
         await until(wire, h2.events.StreamEnded, id)
         assert b"inflates to more than 1000 bytes" in wire.answer(id)[1][b"grpc-message"]
 
-    asyncio.run(scenario())
+    run_in_idle_time(scenario())
 
 
 def test_what_inflates_too_far_is_refused_in_little_memory():
