@@ -1,8 +1,10 @@
 """A server that is missing or fails is an error, and none is left running."""
 
 import asyncio
+import contextlib
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -11,10 +13,11 @@ import pytest
 from load_tests.chat.process import spawn
 from load_tests.chat.results import BenchmarkError
 from load_tests.chat.servers import Launch
+from tests.server.running_server import eventually, has_ended
 
 LEAVES_A_CHILD = """
 import subprocess, sys
-child = subprocess.Popen(["sleep", "60"])
+child = subprocess.Popen(["sleep", "600"])
 open(sys.argv[1], "w").write(str(child.pid))
 sys.exit("no such model")
 """
@@ -33,8 +36,9 @@ def test_a_failed_start_shows_the_log_and_leaves_no_process(tmp_path):
     ):
         asyncio.run(server.seconds_to_ready(launch.ready_path))
     child = int((tmp_path / "pid").read_text())
-    running = [p.pid for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie"]
-    assert child not in running
+    # A process that has been killed ends only when it next gets a core.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        eventually(partial(has_ended, psutil.Process(child)))
 
 
 def test_only_the_servers_own_child_can_be_killed():

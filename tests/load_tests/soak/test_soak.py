@@ -4,6 +4,8 @@ import asyncio
 import json
 import mmap
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -15,6 +17,14 @@ from load_tests.soak.run import Findings, Plan, faults_in_log, soak
 from load_tests.soak.wire import Response
 
 LOST = "The model's process ended while it ran this request."
+FILLS_WHEN_TOLD = """
+import mmap, sys
+memory = mmap.mmap(-1, 64 << 20, int(sys.argv[1]))
+input("mapped\\n")
+memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+print("filled", flush=True)
+sys.stdin.read()
+"""
 
 
 @pytest.mark.slow
@@ -139,10 +149,14 @@ def test_pages_of_files_that_the_system_takes_back_hide_no_leak():
 
 @pytest.mark.parametrize("flags", [mmap.MAP_PRIVATE, mmap.MAP_SHARED])
 def test_private_and_shared_memory_are_both_measured(flags):
-    before = size_of(os.getpid())
-    with mmap.mmap(-1, 64 << 20, flags) as memory:
-        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
-        assert size_of(os.getpid()).anonymous - before.anonymous == pytest.approx(64 << 20, rel=0.2)
+    """In a process of its own, as this one may free or take as much at any moment."""
+    command = [sys.executable, "-c", FILLS_WHEN_TOLD, str(flags)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        before = size_of(child.pid)
+        os.write(child.stdin.fileno(), b"\n")
+        child.stdout.readline()
+        assert size_of(child.pid).anonymous - before.anonymous == pytest.approx(64 << 20, rel=0.05)
 
 
 def test_a_stack_trace_in_the_log_is_a_fault():

@@ -1,7 +1,9 @@
+import contextlib
 import os
 import signal
 
 import numpy as np
+import psutil
 import pytest
 from onnx import TensorProto, helper
 
@@ -55,11 +57,22 @@ def send(model, id, value=0, start=False, end=False):
 def test_each_sequence_keeps_its_own_state_though_there_are_more_than_slots(load, strategy, files):
     model = load(config(f"{strategy} {CONTROLS} {PATIENT}", instances=2), files)
     lengths = {id: 1 + id * 7 % 9 for id in range(1, 25)}
-    with model.stream() as stream:
-        order = [(id, n) for n in range(9) for id, length in lengths.items() if n < length]
-        for id, n in order:
+    order = [(id, n) for n in range(9) for id, length in lengths.items() if n < length]
+
+    def send_all(steps):
+        for id, n in steps:
             flags = {"sequence_start": n == 0, "sequence_end": n == lengths[id] - 1}
             stream.send(floats(id)[None], sequence_id=id, **flags)
+
+    with model.stream() as stream:
+        # Or instances that outran the client would never have two requests at once.
+        with contextlib.ExitStack() as paused:
+            for worker in psutil.Process(model.server.process.pid).children():
+                worker.suspend()
+                paused.callback(worker.resume)
+            send_all(order[: len(lengths)])
+            eventually(lambda: model.pending() >= len(lengths) - 8)
+        send_all(order[len(lengths) :])
         sums = [stream.next().as_numpy("OUTPUT0").item() for _ in order]
     assert sums == [id * (n + 1) * (-1 if n == lengths[id] - 1 else 1) for id, n in order]
     assert max(model.batches()) > 1
