@@ -58,7 +58,10 @@ async def subject_at(
             subject = await _find(endpoint, v2, model, api, workload)
         except FailedRequestError as error:
             remedy = " (see --api-key)" * wants_key(error)
-            remedy += f" (is this port for {endpoint.scheme}?)" * (error.cause == LOST)
+            if error.cause == LOST:
+                # In TLS 1.3 a server judges the client's certificate after the handshake.
+                mutual = "does it want a --cert that it trusts, and " if endpoint.tls else ""
+                remedy += f" ({mutual}is this port for {endpoint.scheme}?)"
             raise OperatorError(f"{endpoint}: {error}{remedy}") from None
         yield subject
 

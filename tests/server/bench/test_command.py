@@ -244,6 +244,17 @@ def test_what_cannot_be_measured_is_refused_with_its_remedy(bench, flags, cause)
         bench(**flags)
 
 
+def test_a_server_with_mutual_tls_is_told_to_want_a_certificate(served, bench, tmp_path):
+    own = served.cacert.with_name("own")
+    write_model(tmp_path, "echo", echo_config(), {"1/model.py": ECHO})
+    flags = "--ssl-certfile", own, "--ssl-ca-certs", served.cacert
+    with RunningServer("--model-repository", tmp_path, *flags) as server:
+        urls = [server.wait_until_ready().url]
+        with pytest.raises(OperatorError, match="does it want a --cert"):
+            bench(urls=urls)
+        assert bench(urls=urls, cert=own).has_passed
+
+
 def test_a_server_that_is_not_there_is_one_line():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
