@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from headrace.repository.catalog import Catalog
+from headrace.repository.encoder_calls import embeds_or_ranks
 from headrace.repository.language.model import LanguageModel
 from headrace.repository.served import ServedModel
 from headrace.repository.text_tensors.served_language_model import ServedLanguageModel
@@ -34,7 +35,8 @@ def banner(
         else:
             lines.append(_tensor_line(model))
     lines += [""] * bool(lines[-1])
-    speaks_text = bool(catalog.text_model_names)
+    has_encoder = any(embeds_or_ranks(each.signature) for each in catalog.served())
+    speaks_text = has_encoder or bool(catalog.text_model_names)
     for label, port, path in (
         *([("API", "http", "/v1")] if speaks_text else []),
         *(("v2 HTTP", "http", "/v2"), ("v2 gRPC", "grpc", ""), ("Console", "http", "/ui")),

@@ -21,6 +21,7 @@ class Client:
         self, url: str, api_key: str | None, cacert: Path | None = None, cert: Path | None = None
     ) -> None:
         self._url = url if "://" in url else f"http://{url}"
+        self._may_need_cert = self._url.startswith("https:") and cert is None
         with self._explaining_failures():
             base = httpx.URL(self._url.rstrip("/").removesuffix("/v1") + "/v1/")
             self._http = httpx.Client(
@@ -77,7 +78,9 @@ class Client:
             remedy = "see --cacert" if is_distrust else "start `headrace serve`, or give --url"
             raise OperatorError(f"cannot reach {self._url} ({error}): {remedy}") from None
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeEncodeError) as error:
-            raise OperatorError(f"the request to {self._url} failed: {error}") from None
+            # In TLS 1.3 a server judges the client's certificate after the handshake.
+            remedy = " (does it want a --cert?)" * self._may_need_cert
+            raise OperatorError(f"the request to {self._url} failed: {error}{remedy}") from None
         except (ValueError, LookupError, TypeError):
             raise OperatorError(f"{self._url} does not answer in OpenAI's format") from None
 

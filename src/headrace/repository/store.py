@@ -70,9 +70,11 @@ class Store:
             for folder in folders:
                 found.setdefault(folder.name, []).append(folder)
         if not found and not may_be_empty:
+            places = " or ".join(self.addresses)
             raise OperatorError(
-                "the repository holds no model: expected MODEL/VERSION/ with a checkpoint or a "
-                "file such as model.onnx, model.py or model.json, where VERSION is a number"
+                f"the repository holds no model: expected MODEL/VERSION/ in {places}, with a "
+                "checkpoint or a file such as model.onnx, model.py or model.json, where VERSION "
+                "is a number"
             )
         return found
 

@@ -138,6 +138,7 @@ def test_chat_speaks_https(mutual, pem):
     chat = "chat", f"--url={mutual.url}", f"--cert={pem}/client"
     assert run_headrace(*chat, f"--cacert={pem}/ca", stdin=say("hi")).stdout == "hi\n"
     assert "see --cacert" in run_headrace(*chat).stderr
+    assert "want a --cert" in run_headrace(*chat[:2], f"--cacert={pem}/ca").stderr
 
 
 @pytest.mark.parametrize(

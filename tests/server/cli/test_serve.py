@@ -63,7 +63,8 @@ def test_a_bad_flag_stops_the_start_with_one_line(tiny_checkpoint, flags, cause)
 def test_a_wrong_folder_stops_the_start_with_one_line(tmp_path):
     assert "no folder" in failure_of(tmp_path / "missing")
     assert "no config.json" in failure_of(tmp_path)
-    assert "holds no model" in failure_of("--model-repository", tmp_path)
+    empty = f"holds no model: expected MODEL/VERSION/ in {tmp_path},"
+    assert empty in failure_of("--model-repository", tmp_path)
     assert "model.json" in failure_of("--model-repository", tmp_path, "--dtype=float32")
 
 

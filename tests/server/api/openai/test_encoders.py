@@ -78,6 +78,10 @@ def assert_close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
 
 
+def test_a_server_with_no_llm_still_prints_the_apis_address(server):
+    assert server.wait_for_output(r"API +(\S+)\n")[1] == f"{server.url}/v1"
+
+
 def test_a_string_a_list_and_token_ids_give_the_librarys_embeddings(server, library):
     theirs, ids = library.encode(TEXTS), library.tokenizer(TEXTS)["input_ids"]
     for given, count in ((TEXTS[0], 1), (TEXTS, 3), (ids[0], 1), (ids, 3)):
