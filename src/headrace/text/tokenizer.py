@@ -34,6 +34,10 @@ def load_tokenizer(checkpoint: Path, config: TokenizerConfig) -> tokenizers.Toke
     # Training settings that were saved with it, and that would cut or pad a prompt in silence.
     tokenizer.no_truncation()
     tokenizer.no_padding()
+    # The library keeps BPE's cache of words in each thread, and never frees it: every reload would
+    # leave megabytes behind. Without it, a token takes about a quarter longer.
+    if isinstance(tokenizer.model, tokenizers.models.BPE):
+        getattr(tokenizer.model, "_resize_cache", lambda _: None)(0)
 
     known = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
     if changed := [t for t in config.added_tokens if repr(t) != repr(known.get(t.content))]:
