@@ -113,11 +113,11 @@ def _vllm_dtype() -> str:
 
 
 def _routing(choice: _Choice) -> Iterator[Step]:
-    command, quick = "load_tests.fleet routing", "--chats 3 --words 60"
+    command, quick = "load_tests.fleet routing", "--chats 3 --words 60 --runs 1"
     router = choice.paths("vllm-router")
     vllm = "--engine=vllm", _vllm_dtype(), "--engine-args=--enforce-eager", *choice.paths("vllm")
     yield choice.step(["routing/vllm"], command, quick, *router, *vllm)
-    yield choice.step(["routing/embedded"], command, quick, *router)
+    yield choice.step(["routing/embedded"], f"{command} --runs 3", quick, *router)
 
 
 def _overhead(choice: _Choice) -> Iterator[Step]:
