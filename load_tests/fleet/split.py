@@ -46,9 +46,10 @@ class Measured:
     long: list[Reply] = field(default_factory=list)
     wall_s: float = 0
 
-    def pause_ms(self, percent: int) -> float:
+    def pause_ms(self, percent: float) -> float:
         pauses = [pause for reply in self.steady for pause in reply.pauses_s]
-        return 1000 * statistics.quantiles(pauses, n=100, method="inclusive")[percent - 1]
+        thousandths = statistics.quantiles(pauses, n=1000, method="inclusive")
+        return 1000 * thousandths[round(10 * percent) - 1]
 
 
 @dataclass
@@ -59,15 +60,14 @@ class Split:
         rows = [
             [
                 name,
-                f"{each.pause_ms(50):.0f}",
-                f"{each.pause_ms(99):.0f}",
+                *(f"{each.pause_ms(percent):.0f}" for percent in (50, 99, 99.9)),
                 f"{statistics.mean(reply.first_token_s for reply in each.long):.2f}",
                 f"{sum(r.output_tokens for r in each.steady + each.long) / each.wall_s:.0f}",
             ]
             for name, each in self.layouts.items()
         ]
         header = [
-            *("workers", "between tokens, median (ms)", "p99 (ms)"),
+            *("workers", "between tokens, median (ms)", "p99 (ms)", "p99.9 (ms)"),
             *("a long prompt's first token (s)", "output tokens/s"),
         ]
         gain = self.layouts[MIXED].pause_ms(99) / self.layouts[SPLIT].pause_ms(99)
