@@ -1,5 +1,6 @@
 """From a journal to the generated parts of the pages."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import msgspec
@@ -72,11 +73,14 @@ def _as_printed(latest: dict[str, Entry]) -> Block | None:
 
 def _notes(used: Iterable[Entry], latest: dict[str, Entry]) -> Sequence[str]:
     """Where the figures come from, and which are missing."""
-    origins = dict.fromkeys(
-        f"Measured on {entry.began_at:%Y-%m-%d} at commit {entry.commit}, on "
-        f"{', '.join(filter(None, (entry.machine, entry.versions)))}."
-        for entry in used
-    )
+    commits: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for entry in used:
+        setting = ", ".join(filter(None, (entry.machine, entry.versions)))
+        commits[f"{entry.began_at:%Y-%m-%d}", setting][entry.commit] = None
+    origins = [
+        f"Measured on {day} at commit{'s' * (len(each) > 1)} {', '.join(each)}, on {setting}."
+        for (day, setting), each in commits.items()
+    ]
     failed = [f"`{name}`" for name, entry in latest.items() if not entry.succeeded]
     return [*origins, *([f"**Incomplete:** {', '.join(failed)} failed."] if failed else [])]
 
