@@ -8,8 +8,10 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 
 from headrace.api.stream_processes.loans import Borrower, Loan
+from headrace.core.tasks import in_background
 from headrace.telemetry.worker_lines import relay, worker_output
 from headrace.workers.environments import without_secrets
 from headrace.workers.restarts import STABLE_AFTER_S, how_it_ended, restart_delay_s
@@ -34,14 +36,10 @@ class StreamProcesses:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        keepers = [asyncio.create_task(self._keep(number)) for number in range(self.count)]
-        try:
+        async with contextlib.AsyncExitStack() as held:
+            for number in range(self.count):
+                await held.enter_async_context(in_background(partial(self._keep, number)))
             yield
-        finally:
-            for keeper in keepers:
-                keeper.cancel()
-            if keepers:
-                await asyncio.wait(keepers)
 
     async def _keep(self, number: int) -> None:
         failures = 0
