@@ -91,12 +91,12 @@ async def _run(model: Model, load: Load, layout: Layout) -> StreamsRun:
     async with serving(model, layout, load.step_s) as (servers, workers):
         name = (await servers[0].openai()).model
         crowd = Crowd([server.port for server in servers], name, load.output_tokens)
-        mains = [psutil.Process(server.pid) for server in servers]
-        children = [child for main in mains for child in main.children()]
+        children = [each for server in servers for each in psutil.Process(server.pid).children()]
         others = [each for each in children if simulated_engine.__file__ not in each.cmdline()]
 
         def clocks() -> tuple[float, ...]:
-            main_s, other_s = (sum(sum(e.cpu_times()[:2]) for e in own) for own in (mains, others))
+            main_s = sum(server.cpu_s(with_children=False) for server in servers)
+            other_s = sum(sum(each.cpu_times()[:2]) for each in others)
             return time.perf_counter(), main_s, main_s + other_s, foreign_cpu_s(*servers, *workers)
 
         before = clocks()
