@@ -52,6 +52,17 @@ def writes(server):
     return sum(each.io_counters().write_count for each in stream_processes(server.process.pid))
 
 
+def wait_until_quiet(server):
+    """Steps that a worker sent before it stopped may still be on their way to the client."""
+    seen = []
+
+    def has_settled():
+        seen.append((server.metric("generated_tokens_total"), writes(server)))
+        return seen[-3:] == [seen[-1]] * 3
+
+    eventually(has_settled)
+
+
 def text_of(chunks, index=0):
     choices = (choice for chunk in chunks for choice in chunk.choices)
     return "".join(choice.delta.content or "" for choice in choices if choice.index == index)
@@ -164,6 +175,8 @@ def test_a_stream_outlasts_its_process_its_worker_and_sigterm(start_tiny):
 
     # Then no tokens come, and the process has none in hand.
     worker.suspend()
+    eventually(lambda: worker.status() == "stopped")
+    wait_until_quiet(server)
     eventually(lambda: server.metric("running_requests") and first.status() == "sleeping")
     first.kill()
     server.wait_for_output("stream process 0 was killed")
