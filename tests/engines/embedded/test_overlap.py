@@ -34,7 +34,7 @@ def answer(deltas):
     return [(d.token_ids, d.finish_reason, d.logprobs, d.prompt_logprobs) for d in deltas]
 
 
-@settings(max_examples=80, deadline=None)
+@settings(max_examples=80)
 @given(
     st.lists(st.tuples(STREAMS, SAMPLINGS), min_size=1, max_size=7),
     st.integers(4, 9),

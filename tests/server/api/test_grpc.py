@@ -123,7 +123,7 @@ class Wire(asyncio.Transport):
 OK = {b"grpc-status": b"0"}
 
 
-@settings(deadline=None, max_examples=25)
+@settings(max_examples=25)
 @given(
     sizes=st.lists(st.integers(0, 40_000), min_size=1, max_size=4),
     window=st.sampled_from([700, 16_385, 1 << 20]),
@@ -253,7 +253,7 @@ FRAMES = st.builds(
 )
 
 
-@settings(deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(st.lists(FRAMES, max_size=8))
 def test_no_frames_are_taken_for_a_fault_of_the_servers(sent):
     async def scenario():

@@ -36,7 +36,7 @@ def outcome(parse, *arguments):
         return None
 
 
-@settings(deadline=None, max_examples=100)
+@settings(max_examples=100)
 @given(TEXTS, st.integers(0, 60), st.sampled_from(["", *',"\\[]{}:']))
 @example('{"a":[1,2],"b":[3,4],"a":[5,[6,7],8],"b":9}', 0, "")
 def test_any_cuts_give_the_same_document_or_the_same_refusal(text, place, stray):

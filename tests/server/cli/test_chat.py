@@ -24,7 +24,7 @@ def test_control_sequences_are_stripped_wherever_the_text_is_cut():
     assert "".join(map(PrintableStream().feed, HOSTILE)) == "abcdef\n\tg"
 
 
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True)
 @given(st.lists(st.text("\x1b\x9b\x9d\x07[]\\;1m\r")))
 def test_no_control_character_ever_reaches_the_terminal(pieces):
     assert "".join(map(PrintableStream().feed, pieces)).isprintable()

@@ -171,7 +171,7 @@ ACTIONS = st.sampled_from(["ask", "ask", "token", "finish", "release", "lose", "
 
 
 @pytest.mark.parametrize("router", ["kv", "least-loaded", "round-robin"])
-@settings(derandomize=True, deadline=None, max_examples=200)
+@settings(derandomize=True, max_examples=200)
 @given(st.lists(st.tuples(ACTIONS, st.integers(0, 11)), min_size=20, max_size=80))
 def test_whatever_happens_no_stream_is_lost_and_no_worker_is_overfull(router, actions):
     room = {"max_num_seqs": 2, "total_blocks": 12}

@@ -159,7 +159,7 @@ def test_models_are_packed_when_spreading_them_would_leave_one_out(llm):
     assert max(loads) <= 1
 
 
-@settings(deadline=None, max_examples=60, database=None)
+@settings(max_examples=60, database=None)
 @given(
     st.integers(1, 6),
     st.lists(

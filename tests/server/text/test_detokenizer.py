@@ -5,7 +5,7 @@ from tokenizers import Tokenizer, decoders
 
 from headrace.text.detokenizer import Detokenizer, Spellings
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150)
+seeded = settings(derandomize=True, max_examples=150)
 
 
 @pytest.fixture(scope="module")

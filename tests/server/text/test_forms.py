@@ -190,7 +190,7 @@ def _cut(whole, places):
     return [whole[a:b] for a, b in zip([0, *places], [*places, len(whole)], strict=True)]
 
 
-@settings(max_examples=50, deadline=None)
+@settings(max_examples=50)
 @given(data=st.data(), way=st.sampled_from(list(WAYS)), places=st.lists(st.integers(0, 999)))
 def test_however_the_text_is_cut_the_result_is_the_same(speaker, data, way, places):
     request, text = WAYS[way], data.draw(damaged_answers(speaker.family))

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from headrace.text.stop_strings import StopMatcher
 
-seeded = settings(derandomize=True, deadline=None, max_examples=250)
+seeded = settings(derandomize=True, max_examples=250)
 stop_lists = st.lists(st.text("ab日", min_size=1, max_size=4), min_size=1, max_size=3)
 piece_lists = st.lists(st.text("ab日c", max_size=4), max_size=12)
 
